@@ -1,0 +1,52 @@
+# The front door. Meson does the building.
+
+PYTHON := /usr/bin/python3
+MESON_OPTIONS ?=
+C_FILES = $(shell find src tests -name '*.[ch]')
+SHELL_FILES = .ci/run $(wildcard scripts/*)
+PYTHON_SOURCE = bench examples
+
+.PHONY: all deps demo test lint format bench clean
+
+all: build/build.ninja
+	ninja -C build
+
+build/build.ninja:
+	@command -v meson >/dev/null || { echo "Meson is missing. Run 'make deps' first." >&2; exit 1; }
+	meson setup build $(MESON_OPTIONS)
+
+deps:
+	scripts/install-packages build
+
+demo:
+	scripts/install-packages build demo
+	$(MAKE) all
+	$(PYTHON) -B examples/demo/demo.py build/cordon
+
+# Every test runs twice: on the programs as they ship, and under ASan and UBSan.
+test:
+	scripts/install-packages build demo test lint
+	scripts/install-agents build-agents
+	$(MAKE) all lint
+	scripts/run-tests build-release
+	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
+
+lint: all
+	clang-format --dry-run --Werror $(C_FILES)
+	scripts/tidy
+	shellcheck $(SHELL_FILES)
+	$(PYTHON) -m black --quiet --check --diff $(PYTHON_SOURCE) tests
+	$(PYTHON) -m flake8 $(PYTHON_SOURCE) tests
+	$(PYTHON) -m mypy $(PYTHON_SOURCE)
+
+format:
+	clang-format -i $(C_FILES)
+	$(PYTHON) -m black --quiet $(PYTHON_SOURCE) tests
+
+bench:
+	scripts/install-packages build demo bench
+	$(MAKE) all
+	scripts/in-own-network $(PYTHON) -B bench/main.py build $(ONLY)
+
+clean:
+	rm -rf build build-*

@@ -1,0 +1,95 @@
+"""What every benchmark needs: a scratch world for one user, and a fair way to time commands."""
+
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ORDINARY_ID = 61234  # no account has it
+PROGRAMS = ["cordon", "cordon-init", "cordon-proxy", "cordon-diff"]
+
+
+@dataclass
+class Result:
+    name: str
+    figure: str
+    value: float
+    target: float | None
+    unit: str = "x"
+
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and self.value > self.target
+
+
+class World:
+    """A copy of the programs, a home and a state directory, owned by the user who is measured."""
+
+    def __init__(self, root: Path, build: Path, uid: int) -> None:
+        self.root = root
+        self.uid = uid
+        self.label = "root" if uid == 0 else "user"
+        for name in ("bin", "home"):
+            (root / name).mkdir(parents=True)
+        for name in PROGRAMS:
+            shutil.copy(build / name, root / "bin")
+        shutil.copytree(build / "profiles", root / "bin/profiles")
+        self.cordon = str(root / "bin/cordon")
+        self.env = {
+            "PATH": "/usr/bin:/bin",
+            "HOME": str(root / "home"),
+            "CORDON_STATE_DIR": str(root / "state"),
+        }
+        (root / "home/.gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.test\n")
+        self.give(root)
+
+    def give(self, path: Path) -> None:
+        if self.uid != os.geteuid():
+            subprocess.run(["chown", "-R", f"{self.uid}:{self.uid}", path], check=True)
+
+    def start(self, command: list[str], cwd: Path, **options: Any) -> "subprocess.Popen[str]":
+        if self.uid != os.geteuid():
+            options.update(user=self.uid, group=self.uid, extra_groups=[])
+        return subprocess.Popen(
+            command, cwd=cwd, env=self.env, stdin=subprocess.DEVNULL, text=True, **options
+        )
+
+    def run(self, command: list[str], cwd: Path) -> str:
+        process = self.start(command, cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        output, errors = process.communicate()
+        if process.returncode != 0:
+            raise RuntimeError(f"{shlex.join(command)} failed:\n{errors}")
+        return output
+
+    def repository(self, name: str, files: int = 20) -> Path:
+        path = self.root / name
+        (path / "src").mkdir(parents=True)
+        for number in range(files):
+            (path / f"src/file{number}.c").write_text(f"int f{number}(void) {{ return {number}; }}\n")
+        self.give(path)
+        self.run(["sh", "-c", "git init -q && git add -A && git commit -qm start"], path)
+        return path
+
+    def sandboxed(self, *command: str) -> list[str]:
+        return [self.cordon, "run", "--", *command]
+
+    def medians(self, commands: list[tuple[Path, list[str]]], rounds: int, runs: int) -> list[float]:
+        """Seconds for each command. They take turns, so that a noisy minute falls on all of them."""
+        times: list[list[float]] = [[] for _ in commands]
+        report = self.root / "times.json"
+        for _ in range(rounds):
+            for samples, (cwd, command) in zip(times, commands):
+                warmup = ["--warmup", "1"] if runs > 1 else []
+                options = ["-N", *warmup, "--runs", str(runs), "--export-json", str(report)]
+                self.run(["hyperfine", *options, shlex.join(command)], cwd)
+                samples += json.loads(report.read_text())["results"][0]["times"]
+        return [statistics.median(samples) for samples in times]
+
+
+def ms(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms"

@@ -1,0 +1,35 @@
+"""Measures cordon beside its peers, in one run. Usage: main.py BUILD-DIRECTORY [BENCHMARK...]"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import startup
+from harness import ORDINARY_ID, World
+
+BENCHMARKS = [startup.start, startup.large_project, startup.build, startup.memory]
+
+
+def main(build: Path, only: list[str]) -> int:
+    names = [benchmark.__name__ for benchmark in BENCHMARKS]
+    if set(only) - set(names):
+        sys.exit(f"The benchmarks are: {' '.join(names)}")
+    missed = 0
+    with tempfile.TemporaryDirectory(prefix="cordon-bench-", dir="/var/tmp") as scratch:
+        os.chmod(scratch, 0o755)
+        users = [ORDINARY_ID, 0] if os.geteuid() == 0 else [os.geteuid()]
+        worlds = [World(Path(scratch, str(uid)), build, uid) for uid in users]
+        for benchmark in BENCHMARKS:
+            for world in worlds if not only or benchmark.__name__ in only else []:
+                for result in benchmark(world):
+                    missed += result.missed
+                    target = "" if result.target is None else f"target {result.target:g}{result.unit}"
+                    value = f"{result.value:.2f}{result.unit}"
+                    line = f"{result.name:42} {world.label:5} {result.figure:24} {value:>10}  {target}"
+                    print(line + ("  MISSED" if result.missed else ""), flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,64 @@
+project(
+  'cordon',
+  'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>= 1.0.0',
+  default_options: [
+    'c_std=gnu11',
+    'warning_level=2',
+    'optimization=2',
+    'debug=true',
+    'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+sanitized = get_option('b_sanitize') != 'none'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DCORDON_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wconversion',
+    '-Wformat=2',
+    '-Wno-format-nonliteral',
+    '-Wno-format-truncation',
+    '-Wmissing-prototypes',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-fcf-protection',
+    '-ffunction-sections',
+    '-fdata-sections',
+    '-fstack-clash-protection',
+    '-fstack-protector-strong',
+  ),
+  sanitized ? ['-fno-sanitize-recover=all'] : ['-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2'],
+  language: 'c',
+)
+add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'c')
+
+subdir('src')
+
+# The programs run from the build directory, and look for each other and the profiles there.
+executable('cordon', cli_sources, dependencies: core)
+executable('cordon-proxy', proxy_main, dependencies: proxy)
+executable('cordon-diff', diff_main, dependencies: [core, dependency('libgit2')])
+
+# Init is static, because it must start in a root file system that may have no C library, or a hostile one.
+# That rules out the sanitizers' libraries, so undefined behaviour traps instead.
+executable(
+  'cordon-init',
+  init_sources,
+  include_directories: includes,
+  c_args: ['-fPIE'] + (sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []),
+  link_args: '-static-pie',
+  override_options: ['b_sanitize=none', 'b_pie=false'],
+)
+
+subdir('profiles')
+if get_option('tests')
+  subdir('tests')
+endif

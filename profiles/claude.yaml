@@ -1,0 +1,14 @@
+# Claude Code (npm: @anthropic-ai/claude-code)
+version: 1
+api: anthropic
+env:
+  # The sandbox has no route for updates, telemetry or error reports.
+  CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+files:
+  # First-run set-up needs the network. Claude Code also asks before it uses a key, which it knows by
+  # the last 20 characters; every run's token ends in these.
+  .claude.json: |
+    {
+      "hasCompletedOnboarding": true,
+      "customApiKeyResponses": {"approved": ["good-in-one-run-only"], "rejected": []}
+    }

@@ -1,0 +1,3 @@
+foreach profile : ['claude.yaml']
+  import('fs').copyfile(profile)
+endforeach

@@ -1,0 +1,54 @@
+#include "base/digest.h"
+
+#include <stdio.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+void hasher_start(struct hasher *hasher)
+{
+    crypto_generichash_init(&hasher->state, NULL, 0, DIGEST_BYTES);
+}
+
+void hasher_add(struct hasher *hasher, const void *bytes, size_t length)
+{
+    /* This picks the fastest code for the processor, which takes longer than hashing a small input. */
+    if (length >= 32768 && sodium_init() < 0)
+        abort();
+    crypto_generichash_update(&hasher->state, bytes, length);
+}
+
+struct digest hasher_finish(struct hasher *hasher)
+{
+    unsigned char raw[DIGEST_BYTES];
+    struct digest digest = {DIGEST_PREFIX};
+    crypto_generichash_final(&hasher->state, raw, sizeof raw);
+    sodium_bin2hex(digest.text + strlen(DIGEST_PREFIX), 2 * sizeof raw + 1, raw, sizeof raw);
+    return digest;
+}
+
+struct digest digest_of(const void *bytes, size_t length)
+{
+    struct hasher hasher;
+    hasher_start(&hasher);
+    hasher_add(&hasher, bytes, length);
+    return hasher_finish(&hasher);
+}
+
+bool digest_parse(const char *text, struct digest *digest)
+{
+    const char *hex = text ? after_prefix(text, DIGEST_PREFIX) : NULL;
+    if (!hex || strlen(text) != sizeof digest->text - 1 || hex[strspn(hex, "0123456789abcdef")] != '\0')
+        return false;
+    memcpy(digest->text, text, sizeof digest->text);
+    return true;
+}
+
+void random_hex(char *out, size_t digits)
+{
+    unsigned char raw[32];
+    if (digits / 2 > sizeof raw || getentropy(raw, digits / 2) < 0) {
+        fputs("cordon: the kernel gives no random bytes\n", stderr);
+        _exit(125);
+    }
+    sodium_bin2hex(out, digits + 1, raw, digits / 2);
+}

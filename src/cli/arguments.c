@@ -1,0 +1,105 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+#include "record/index.h"
+#include "workspace/project.h"
+
+#include <stdio.h>
+
+const char *argument(const struct arguments *arguments, const char *name)
+{
+    for (size_t i = 0; i < arguments->options.count; i += 2)
+        if (streq(arguments->options.items[i], name))
+            return arguments->options.items[i + 1];
+    return NULL;
+}
+
+static const struct option_row *find_option(const struct command *command, const char *word)
+{
+    AUTO_FREE char *name = xstrndup(word, strcspn(word, "="));
+    struct suggestion suggestion = {.word = name + strspn(name, "-")};
+    for (const struct option_row *row = command->options; row->name; row++) {
+        if (after_prefix(name, "--") && streq(name + 2, row->name))
+            return row;
+        suggestion_offer(&suggestion, row->name);
+    }
+    fail("'cordon %s' has no option %s", command->name, name);
+    if (suggestion.best)
+        fail_remedy("Did you mean --%s?", suggestion.best);
+    else
+        fail_remedy("See: cordon %s --help", command->name);
+    return NULL;
+}
+
+/* Returns how many words it used. */
+static int take_option(struct arguments *arguments, const struct command *command, char *const *words)
+{
+    const struct option_row *row = find_option(command, words[0]);
+    if (!row)
+        return -1;
+    const char *equals = strchr(words[0], '=');
+    const char *value = equals ? equals + 1 : row->value ? words[1] : "";
+    if (!row->value && equals)
+        return fail("--%s takes no value", row->name);
+    if (!value || (!equals && streq(value, "--")))
+        return fail("--%s needs a value: --%s %s", row->name, row->name, row->value);
+    if (row->value && !row->repeats && argument(arguments, row->name))
+        return fail("--%s is given twice", row->name);
+    strv_add(&arguments->options, row->name);
+    strv_add(&arguments->options, value);
+    return row->value && !equals ? 2 : 1;
+}
+
+int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv)
+{
+    for (bool options_ended = false; *argv;) {
+        int used = 1;
+        if (options_ended || (*argv)[0] != '-' || (*argv)[1] == '\0') {
+            strv_add(&arguments->operands, *argv);
+            options_ended |= command->most_operands == SIZE_MAX;
+        } else if (streq(*argv, "--")) {
+            options_ended = true;
+        } else if (streq(*argv, "--help") || streq(*argv, "-h")) {
+            return 1;
+        } else if ((used = take_option(arguments, command, argv)) < 0) {
+            return -1;
+        }
+        argv += used;
+    }
+    size_t count = arguments->operands.count;
+    if (count > command->most_operands)
+        fail("'cordon %s' did not expect '%s'", command->name,
+             arguments->operands.items[command->most_operands]);
+    else if (count < command->least_operands)
+        fail("'cordon %s' needs %s", command->name, command->operands);
+    else
+        return 0;
+    return fail_remedy("See: cordon %s --help", command->name);
+}
+
+void print_command_help(const struct command *command)
+{
+    printf("Usage: cordon %s [OPTIONS] %s\n\n%s.\n\nOptions:\n", command->name, command->operands,
+           command->summary);
+    for (const struct option_row *row = command->options; row->name; row++) {
+        AUTO_FREE char *form = xformat("--%s %s", row->name, row->value ?: "");
+        printf("  %-22s %s\n", form, row->help);
+    }
+}
+
+int find_run(const struct arguments *arguments, struct state *state, struct run_id *id)
+{
+    if (state_open(state) < 0)
+        return -1;
+    if (arguments->operands.count)
+        return index_resolve(state, arguments->operands.items[0], id);
+    AUTO_PROJECT struct project project = {0};
+    return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
+}
+
+void print_visible(const char *text)
+{
+    AUTO_BUF struct buf visible = {0};
+    text_add_visible(&visible, text, strlen(text), 0);
+    fputs(buf_text(&visible), stdout);
+}

@@ -1,0 +1,55 @@
+/* Commands and their options, as tables. Help and validation are read from the same rows. */
+#pragma once
+
+#include "base/error.h"
+#include "base/json.h"
+#include "record/state.h"
+
+struct option_row {
+    const char *name;  /* without the dashes */
+    const char *value; /* what it takes, or NULL */
+    const char *help;
+    bool repeats;
+};
+
+#define OPTION_JSON                       \
+    {                                     \
+        "json", NULL, "Print JSON", false \
+    }
+#define OPTION_YES                       \
+    {                                    \
+        "yes", NULL, "Do not ask", false \
+    }
+#define OPTIONS_END             \
+    {                           \
+        NULL, NULL, NULL, false \
+    }
+
+struct arguments {
+    struct strv options; /* alternately a name and its value, in the order given */
+    struct strv operands;
+};
+
+struct command {
+    const char *name;
+    const char *operands; /* for help */
+    const char *summary;
+    const struct option_row *options;
+    size_t least_operands, most_operands; /* with SIZE_MAX, options end at the first operand */
+    /* Returns the exit status, or -1 with the error described. */
+    int (*run)(const struct arguments *arguments);
+};
+
+extern const struct command command_run, command_ps, command_show, command_diff, command_apply,
+    command_discard, command_kill, command_doctor;
+
+/* Returns 1 if help was asked for. Describes its error. */
+int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv);
+/* An option's value, "" if it takes none, or NULL if it was not given. */
+const char *argument(const struct arguments *arguments, const char *name);
+void print_command_help(const struct command *command);
+
+/* Opens the state, and finds the run that the first operand names, else this project's latest. */
+int find_run(const struct arguments *arguments, struct state *state, struct run_id *id);
+/* Prints text that may come from a sandbox. */
+void print_visible(const char *text);

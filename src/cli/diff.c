@@ -1,0 +1,68 @@
+#include "cli/cli.h"
+
+#include "gate/review.h"
+
+#include <signal.h>
+
+static const struct option_row options[] = {
+    {"json", NULL, "List the changes as JSON, without their contents", false},
+    OPTIONS_END,
+};
+
+static void print_json(const struct review *review)
+{
+    json_t *changes = json_array();
+    CHANGESET_FOR_EACH (change, &review->set) {
+        if (change->withheld == WITHHELD_GIT)
+            continue;
+        json_t *entry = change_to_json(change);
+        json_set_text(entry, "change", change->withheld ? "withheld" : change_kind(change));
+        json_object_del(json_object_get(entry, "old"), "offset");
+        json_object_del(json_object_get(entry, "new"), "offset");
+        json_array_append_new(changes, entry);
+    }
+    json_auto_t *report = json_pack("{s:s, s:O, s:s, s:o}", "run", review->record.id.text, "outcome",
+                                    json_object_get(review->record.json, "outcome"), "digest",
+                                    review->set.digest.text, "changes", changes);
+    json_print(report);
+}
+
+static void print_remarks(const struct review *review)
+{
+    const char *id = review->record.id.text;
+    if (streq(changes_state(&review->record), "empty"))
+        say("run %s changed nothing", id);
+    else if (streq(changes_state(&review->record), "applied"))
+        say("run %s has been applied", id);
+    if (!record_has_outcome(&review->record, OUTCOME_COMPLETED))
+        say("run %s did not complete: its outcome is '%s'", id,
+            json_get_text_or_empty(review->record.json, "outcome"));
+}
+
+static int diff(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_REVIEW struct review review = REVIEW_CLOSED;
+    struct run_id id;
+    if (find_run(arguments, &state, &id) < 0 || review_open(&review, &state, &id) < 0)
+        return -1;
+    /* A pager may hold the output for hours, and the changeset's files are open by now. */
+    record_unlock(&review.record);
+    if (state_set_shown(&state, review.project, &id, review.set.digest.text) < 0)
+        error_print();
+    if (argument(arguments, "json")) {
+        print_json(&review);
+        return 0;
+    }
+    if (diff_print(&review.set) < 0) {
+        if (last_error()->code == EPIPE)
+            return 128 + SIGPIPE;
+        state_forget_shown(&state, review.project);
+        return -1;
+    }
+    print_remarks(&review);
+    return 0;
+}
+
+const struct command command_diff = {"diff", "[RUN]", "Show what a run changed, as a patch", options, 0,
+                                     1,      diff};

@@ -1,0 +1,90 @@
+#include "cli/cli.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "record/index.h"
+#include "record/live.h"
+#include "record/record.h"
+
+#include <stdio.h>
+
+enum {
+    RECENT = 20,
+    COMMAND_WIDTH = 48,
+};
+
+static const struct option_row options[] = {
+    {"all", NULL, "List every run, not only the live ones and the latest 20", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static void add_run(json_t *runs, const struct state *state, const struct run_id *id)
+{
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    if (record_open(&record, state, id) == 0)
+        json_array_append(runs, record.json);
+    else if (last_error()->code != ENOENT)
+        error_print();
+}
+
+/* Newest first. */
+static int gather(json_t *runs, const struct state *state, bool all)
+{
+    AUTO_STRV struct strv live = {0};
+    AUTO_STRV struct strv listed = {0};
+    if (!all && live_list(state, &live) < 0)
+        return -1;
+    struct run_id id;
+    AUTO_INDEX_WALK struct index_walk walk;
+    index_walk_start(&walk, state);
+    while ((all || json_array_size(runs) < RECENT) && index_walk_next(&walk, NULL, &id)) {
+        add_run(runs, state, &id);
+        strv_add(&listed, id.text);
+    }
+    STRV_FOR_EACH (name, &live)
+        if (!strv_contains(&listed, *name) && run_id_parse(*name, &id) && live_is_supervised(state, &id))
+            add_run(runs, state, &id);
+    return 0;
+}
+
+static void print_row(const json_t *run)
+{
+    AUTO_STRV struct strv words = {0};
+    json_get_strv(run, "command", &words);
+    AUTO_FREE char *command = text_shell_command(&words);
+    size_t shown = strlen(command) > COMMAND_WIDTH ? COMMAND_WIDTH - 3 : strlen(command);
+    while ((command[shown] & 0xc0) == 0x80)
+        shown--;
+
+    const json_t *changeset = json_object_get(run, "changeset");
+    const char *state = json_get_text(changeset, "state") ?: "empty";
+    AUTO_FREE char *changes = streq(state, "empty") ? xstrdup("-")
+                              : streq(state, "pending")
+                                  ? xformat("%ju pending", (uintmax_t)json_get_number(changeset, "files"))
+                                  : xstrdup(state);
+    uint64_t started = json_get_number(run, "started_ns"), now = clock_wall();
+    printf("%-12s  %-12s  %-9s  %-7s  %-11s  %.*s%s\n", json_get_text_or_empty(run, "id"),
+           json_get_text(run, "name") ?: "-", json_get_text_or_empty(run, "outcome"),
+           units_format(UNIT_DURATION, (now > started ? now - started : 0) / SECOND * SECOND + SECOND).text,
+           changes, (int)shown, command, command[shown] ? "..." : "");
+}
+
+static int ps(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    json_auto_t *runs = json_array();
+    if (state_open(&state) < 0 || gather(runs, &state, argument(arguments, "all")) < 0)
+        return -1;
+    if (argument(arguments, "json")) {
+        json_print(runs);
+        return 0;
+    }
+    printf("%-12s  %-12s  %-9s  %-7s  %-11s  %s\n", "RUN", "NAME", "OUTCOME", "AGE", "CHANGES", "COMMAND");
+    for (size_t i = 0; i < json_array_size(runs); i++)
+        print_row(json_array_get(runs, i));
+    return 0;
+}
+
+const struct command command_ps = {"ps", "", "List runs, newest first", options, 0, 0, ps};

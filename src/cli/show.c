@@ -1,0 +1,93 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+#include "policy/limits.h"
+#include "record/record.h"
+
+#include <stdio.h>
+
+static const struct option_row options[] = {OPTION_JSON, OPTIONS_END};
+
+static void print_line(const char *label, const char *text)
+{
+    if (!text || !*text)
+        return;
+    printf("%-14s", label);
+    print_visible(text);
+    putchar('\n');
+}
+
+static void print_list(const json_t *run, const char *key)
+{
+    AUTO_STRV struct strv items = {0};
+    json_get_strv(run, key, &items);
+    AUTO_FREE char *text = streq(key, "command") ? text_shell_command(&items) : strv_join(&items, ", ");
+    print_line(key, text);
+}
+
+static void print_outcome(const json_t *run)
+{
+    AUTO_BUF struct buf text = {0};
+    buf_puts(&text, json_get_text_or_empty(run, "outcome"));
+    if (json_is_integer(json_object_get(run, "exit_code")))
+        buf_printf(&text, " (exit status %ju)", (uintmax_t)json_get_number(run, "exit_code"));
+    if (json_get_text(run, "reason"))
+        buf_printf(&text, ": %s", json_get_text(run, "reason"));
+    print_line("outcome", text.data);
+}
+
+static void print_changes(const json_t *changeset)
+{
+    if (!json_is_object(changeset))
+        return;
+    uint64_t files = json_get_number(changeset, "files");
+    AUTO_FREE char *text = xformat("%ju file%s, %s", (uintmax_t)files, plural(files),
+                                   json_get_text_or_empty(changeset, "state"));
+    print_line("changes", streq(json_get_text_or_empty(changeset, "state"), "empty") ? "none" : text);
+    print_line("changeset", json_get_text(changeset, "digest"));
+}
+
+static void print_usage(const json_t *run)
+{
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        const struct limit_info *row = &limit_table[limit];
+        uint64_t used = amount_from_json(limit, json_object_get(json_object_get(run, "usage"), row->name));
+        uint64_t allowed =
+            amount_from_json(limit, json_object_get(json_object_get(run, "limits"), row->name));
+        AUTO_BUF struct buf text = {0};
+        if (used != UNLIMITED)
+            buf_printf(&text, "%s%s", units_format(row->unit, used).text, allowed != UNLIMITED ? " of " : "");
+        if (allowed != UNLIMITED)
+            buf_printf(&text, "%s%s", used == UNLIMITED ? "at most " : "",
+                       units_format(row->unit, allowed).text);
+        print_line(row->name, text.data);
+    }
+}
+
+static int show(const struct arguments *arguments)
+{
+    static const char *const plain[] = {"name", "project",   "started",   "ended",
+                                        "role", "principal", "isolation", "gate"};
+    static const char *const lists[] = {"models", "hidden", "layers"};
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    struct run_id id;
+    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0)
+        return -1;
+    if (argument(arguments, "json")) {
+        json_print(record.json);
+        return 0;
+    }
+    print_line("run", id.text);
+    print_outcome(record.json);
+    print_list(record.json, "command");
+    FOR_EACH (key, plain)
+        print_line(*key, json_get_text(record.json, *key));
+    print_changes(json_object_get(record.json, "changeset"));
+    print_usage(record.json);
+    FOR_EACH (key, lists)
+        print_list(record.json, *key);
+    return 0;
+}
+
+const struct command command_show = {"show", "[RUN]", "Print a run's record", options, 0, 1, show};

@@ -1,0 +1,21 @@
+/* Giving up privilege, for good. Functions describe their errors; after one, the caller must exit. */
+#pragma once
+
+#include <sys/types.h>
+
+/*
+ * When root starts cordon, its children take these ids on the host. They lie in a range that neither
+ * accounts nor subordinate ids are drawn from, so they own no file and share no process.
+ */
+#define HOST_ID_SANDBOX 0x70000000U
+#define HOST_ID_HELPER 0x70000001U
+
+/* `wanted`, or nobody's id if this user namespace does not reach that far. Fails if it has neither. */
+int privilege_spare_id(unsigned wanted, unsigned *id);
+
+/* Changes the ids of a process with one thread, and clears its groups. */
+int privilege_become(uid_t uid, gid_t gid);
+/* Empties every capability set, and sets no_new_privs. */
+int privilege_drop(void);
+/* For a helper program: leaves root, drops everything, dies with its parent, and cannot be traced. */
+int privilege_become_helper(void);

@@ -1,0 +1,195 @@
+#include "container/container.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "confine/privilege.h"
+#include "container/enter.h"
+#include "workspace/stage.h"
+
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/wait.h>
+
+/* The network namespace is the slowest to make, so the child does that while the supervisor works. */
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
+
+json_t *container_layers(void)
+{
+    static const char *const names[] = {
+        "user_namespace",    "mount_namespace",  "pid_namespace",
+        "network_namespace", "ipc_namespace",    "uts_namespace",
+        "cgroup_namespace",  "non_root_user",    "no_capabilities",
+        "no_new_privs",      "seccomp",          "landlock",
+        "private_terminal",  "read_only_system", "copy_on_write_workspace",
+        "hidden_secrets",
+    };
+    json_t *layers = json_array();
+    FOR_EACH (name, names)
+        json_array_append_new(layers, json_string(*name));
+    return layers;
+}
+
+char *container_mask_name(size_t view)
+{
+    return xformat(STAGE_MASK_PREFIX "%zu", view);
+}
+
+static int write_map(pid_t pid, const char *file, unsigned inside, unsigned outside)
+{
+    char path[64], line[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
+    snprintf(line, sizeof line, "%u %u 1\n", inside, outside);
+    return write_setting(AT_FDCWD, path, line);
+}
+
+static int map_ids(const struct container *container)
+{
+    pid_t pid = container->init.pid;
+    bool as_root = container->owner != (uid_t)-1;
+    char setgroups[64];
+    snprintf(setgroups, sizeof setgroups, "/proc/%d/setgroups", pid);
+    if ((!as_root && write_setting(AT_FDCWD, setgroups, "deny") < 0) ||
+        write_map(pid, "uid_map", SANDBOX_ID, as_root ? container->owner : geteuid()) < 0 ||
+        write_map(pid, "gid_map", SANDBOX_ID, as_root ? container->owner : getegid()) < 0) {
+        fail_errno("cannot map the sandbox's user");
+        return container_explain_refusal();
+    }
+    return 0;
+}
+
+/* A child that failed has gone, and has left its reason in the channel. */
+static int tell(struct container *container, uint32_t type, int32_t value, int fd)
+{
+    if (message_send_fds(container->channel, type, value, &fd, fd >= 0) == 0)
+        return 0;
+    if (errno != EPIPE && errno != ECONNRESET)
+        return fail_errno("cannot reach the sandbox");
+    AUTO_MESSAGE struct message last;
+    message_expect(container->channel, MESSAGE_ERROR, 0, &last);
+    return last.type == MESSAGE_ERROR ? message_adopt_error(&last) : fail("the sandbox ended during set-up");
+}
+
+int container_start(struct container *container, const struct container_spec *spec)
+{
+    if (geteuid() == 0 && privilege_spare_id(HOST_ID_SANDBOX, &container->owner) < 0)
+        return -1;
+    AUTO_FREE char *program = shipped_file(INIT_PROGRAM);
+    AUTO_CLOSE int init = open(program, O_RDONLY | O_CLOEXEC);
+    if (init < 0) {
+        fail_errno("cannot open %s", program);
+        return fail_remedy("It belongs beside the cordon program. Build it with 'make'.");
+    }
+    int ends[2];
+    if (message_pair(ends) < 0)
+        return fail_errno("cannot make a channel to the sandbox");
+    container->channel = ends[0];
+    AUTO_CLOSE int child_end = ends[1];
+
+    int side = process_clone(&container->init, NAMESPACES);
+    if (side == 0) {
+        close(ends[0]); /* so that the supervisor's death shows as the end of the channel */
+        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1});
+    }
+    if (side < 0) {
+        fail_errno("cannot create the sandbox's namespaces");
+        return container_explain_refusal();
+    }
+    close_fd(&child_end);
+    return map_ids(container) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, -1);
+}
+
+/*
+ * The child of an ordinary user opens paths for itself. Root's child is a nobody who cannot, so root opens
+ * them, and shifts their owner to that nobody with an idmapped mount.
+ */
+int container_send_stage(struct container *container, int run)
+{
+    bool as_root = container->owner != (uid_t)-1;
+    AUTO_CLOSE int tree =
+        as_root ? open_tree(run, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH) : -1;
+    if (as_root && tree < 0) {
+        fail_errno("cannot mount the run's directory");
+        return fail_remedy("Root needs CAP_SYS_ADMIN for this. Without it, run cordon as an ordinary user.");
+    }
+    return tell(container, CONTAINER_STAGE, 0, tree);
+}
+
+static int exit_at_once(void *unused)
+{
+    (void)unused;
+    return 0;
+}
+
+/* A user namespace that says: show files of this owner as the sandbox's. */
+static int mapping_for(struct container *container, const struct stat *owner)
+{
+    if (container->mapping.fd >= 0 && container->mapping.uid == owner->st_uid &&
+        container->mapping.gid == owner->st_gid)
+        return container->mapping.fd;
+    close_fd(&container->mapping.fd);
+
+    /* The namespace is all that is wanted of this process, and it can be reached until it is reaped. */
+    static _Alignas(16) char stack[16384];
+    pid_t pid = clone(exit_at_once, stack + sizeof stack,
+                      CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, NULL);
+    if (pid < 0)
+        return -1;
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/ns/user", pid);
+    if (write_map(pid, "uid_map", owner->st_uid, container->owner) == 0 &&
+        write_map(pid, "gid_map", owner->st_gid, container->owner) == 0)
+        container->mapping.fd = open(path, O_RDONLY | O_CLOEXEC);
+    container->mapping.uid = owner->st_uid;
+    container->mapping.gid = owner->st_gid;
+    int saved = errno;
+    waitpid(pid, NULL, 0);
+    errno = saved;
+    return container->mapping.fd;
+}
+
+static int shift_owner(struct container *container, int tree)
+{
+    struct stat status;
+    int mapping = fstat(tree, &status) < 0 ? -1 : mapping_for(container, &status);
+    struct mount_attr shift = {
+        .attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY,
+        .propagation = MS_PRIVATE,
+        .userns_fd = (unsigned)mapping,
+    };
+    return mapping < 0 ? -1 : mount_setattr(tree, "", AT_EMPTY_PATH, &shift, sizeof shift);
+}
+
+int container_open_view(struct container *container, const struct view *view, int *tree)
+{
+    *tree = -1;
+    if (container->owner != (uid_t)-1 && view->kind != VIEW_SYSTEM) {
+        *tree = open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+        if (*tree < 0)
+            return fail_errno("cannot mount %s", view->path);
+        /* What is only to be read can do without, and is then read with the rights of others. */
+        if (shift_owner(container, *tree) < 0 && view->kind == VIEW_WORKSPACE) {
+            fail_errno("cannot lend %s to the sandbox's user", view->path);
+            return fail_remedy(
+                "Root needs a file system with idmapped mounts, such as ext4, XFS or Btrfs. Move "
+                "the project to one, or run cordon as an ordinary user.");
+        }
+    }
+    int flags = O_CLOEXEC | (view->is_directory ? O_RDONLY | O_DIRECTORY : O_PATH);
+    int fd = *tree >= 0 && view->is_directory ? openat(*tree, ".", flags) : open(view->path, flags);
+    return fd < 0 ? fail_errno("cannot open %s", view->path) : fd;
+}
+
+int container_send_view(struct container *container, int tree, bool masked)
+{
+    return tell(container, CONTAINER_VIEW, masked, tree);
+}
+
+int container_destroy(struct container *container)
+{
+    close_fd(&container->mapping.fd);
+    int status = process_kill_and_wait(&container->init);
+    close_fd(&container->channel);
+    return status;
+}

@@ -1,0 +1,60 @@
+/*
+ * The container tier, from the supervisor's side.
+ *
+ * container_start clones a child into new namespaces, and the child begins to build its root file system
+ * at once. Meanwhile the supervisor prepares the workspace and hands over each view, in the layout's order.
+ * The child then confines itself, answers CONTAINER_READY or an error, and becomes cordon-init, which
+ * speaks init/protocol.h on the same channel. Functions describe their errors.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "base/process.h"
+#include "container/layout.h"
+#include "init/protocol.h"
+
+enum {
+    CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
+    CONTAINER_STAGE,                     /* from root, with a mount of the run's directory */
+    CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
+    CONTAINER_READY,                     /* descriptor: the proxy's listening socket, if there is to be one */
+};
+
+struct container_spec {
+    const struct layout *layout;
+    const char *stage;     /* the run's directory */
+    const char *gitconfig; /* more for /etc/gitconfig */
+    bool listen;
+};
+
+struct container {
+    struct process init;
+    int channel;
+    uid_t owner; /* the sandbox's id on the host when root started it, else -1: it is the user's own */
+    struct {
+        uid_t uid;
+        gid_t gid;
+        int fd;
+    } mapping; /* the last one made for an idmapped mount */
+};
+
+#define CONTAINER_NONE                                      \
+    {                                                       \
+        .channel = -1, .owner = (uid_t)-1, .mapping.fd = -1 \
+    }
+
+/* The calling process must have one thread. */
+int container_start(struct container *container, const struct container_spec *spec);
+int container_send_stage(struct container *container, int run);
+/* Opens a view as the sandbox will have it, to be searched. `*tree` is for container_send_view. */
+int container_open_view(struct container *container, const struct view *view, int *tree);
+int container_send_view(struct container *container, int tree, bool masked);
+/* Kills it if need be, and returns once every process is dead. Returns init's wait status, or -1. */
+int container_destroy(struct container *container);
+
+/* The name, in the run's directory, of the mask for the view at this index. */
+char *container_mask_name(size_t view);
+/* The names of the layers that every container has. */
+json_t *container_layers(void);
+/* Adds a remedy to the last error, if this host restricts user namespaces. Returns -1. */
+int container_explain_refusal(void);

@@ -1,0 +1,119 @@
+#include "container/enter.h"
+
+#include "base/fd.h"
+#include "confine/landlock.h"
+#include "confine/privilege.h"
+#include "confine/seccomp.h"
+
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#define HOSTNAME "cordon"
+
+/* Returns a TCP socket in the new namespace. */
+static int enter_network(bool listening)
+{
+    if (unshare(CLONE_NEWNET) < 0) {
+        fail_errno("cannot create the sandbox's network namespace");
+        return container_explain_refusal();
+    }
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
+    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0) {
+        fail_errno("cannot bring up the sandbox's loopback");
+        return container_explain_refusal();
+    }
+    /* A socket stays in the namespace that made it, whoever accepts on it. That is the only way out. */
+    struct sockaddr_in address = {
+        .sin_family = AF_INET,
+        .sin_port = htons(SANDBOX_PROXY_PORT),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+    if (listening && (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0))
+        return fail_errno("cannot listen for the proxy");
+    return take_fd(&fd);
+}
+
+static int take_identity(const struct entry *entry)
+{
+    AUTO_MESSAGE struct message mapped;
+    if (message_expect(entry->channel, CONTAINER_MAPPED, 0, &mapped) < 0 ||
+        (entry->as_root && privilege_become(SANDBOX_ID, SANDBOX_ID) < 0))
+        return -1;
+    /*
+     * After the change of user, which would clear it. If the supervisor died even earlier, the channel is
+     * closed: sending CONTAINER_READY fails, and no command starts.
+     */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sethostname(HOSTNAME, strlen(HOSTNAME)) < 0 ||
+        setdomainname("", 0) < 0)
+        return fail_errno("cannot take on the sandbox's identity");
+    return 0;
+}
+
+/* The mounts say the same. This holds even if one of them is wrong, or a descriptor leads outside them. */
+static int restrict_files(int init)
+{
+    static const struct {
+        const char *path;
+        enum landlock_access access;
+    } rules[] = {
+        {"/", LANDLOCK_READ_EXECUTE},        {"/dev", LANDLOCK_WRITE_EXISTING},
+        {"/proc", LANDLOCK_WRITE_EXISTING},  {SANDBOX_WORKSPACE, LANDLOCK_EVERYTHING},
+        {SANDBOX_HOME, LANDLOCK_EVERYTHING}, {"/tmp", LANDLOCK_EVERYTHING},
+        {"/var/tmp", LANDLOCK_EVERYTHING},   {"/dev/shm", LANDLOCK_EVERYTHING},
+    };
+    struct landlock ruleset;
+    if (landlock_start(&ruleset, false) < 0 || landlock_allow_fd(&ruleset, init, LANDLOCK_READ_EXECUTE) < 0)
+        return -1;
+    FOR_EACH (rule, rules)
+        if (landlock_allow(&ruleset, rule->path, rule->access) < 0)
+            return -1;
+    return landlock_enforce(&ruleset);
+}
+
+static int become_init(int channel, int init)
+{
+    static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
+    const int program = INIT_CHANNEL_FD + 1;
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0 || keep_only_fds((int[]){null, null, null, channel, init}, 5) < 0)
+        return fail_errno("cannot close inherited descriptors");
+    fcntl(program, F_SETFD, FD_CLOEXEC);
+    execveat(program, "", argv, envp, AT_EMPTY_PATH);
+    fail_errno("cannot run " INIT_PROGRAM);
+    fail_remedy("Every user must be able to execute it: chmod a+rx on that file.");
+    message_send_error(INIT_CHANNEL_FD);
+    _exit(STATUS_ERROR);
+}
+
+static int enter(const struct entry *entry)
+{
+    /* Away from the user's terminal first, so that its signals and input are the supervisor's alone. */
+    if (setsid() < 0)
+        return fail_errno("cannot start a session");
+    int listener = enter_network(entry->spec->listen);
+    if (listener < 0 || take_identity(entry) < 0)
+        return -1;
+    /* Mounting needs the capabilities that come with the new user namespace, and Landlock forbids it. */
+    if (rootfs_enter(entry) < 0)
+        return -1;
+    if (unshare(CLONE_NEWCGROUP) < 0)
+        return fail_errno("cannot create the sandbox's cgroup namespace");
+    /* no_new_privs is what lets a process without capabilities apply the other two. */
+    if (privilege_drop() < 0 || restrict_files(entry->init) < 0 || seccomp_enforce(SECCOMP_SANDBOX) < 0)
+        return -1;
+    if (message_send_fds(entry->channel, CONTAINER_READY, 0, &listener, entry->spec->listen) < 0)
+        return fail_errno("the supervisor has gone");
+    return become_init(entry->channel, entry->init);
+}
+
+void container_enter(const struct entry *entry)
+{
+    enter(entry);
+    message_send_error(entry->channel);
+    _exit(STATUS_ERROR);
+}

@@ -1,0 +1,85 @@
+/* The sandbox's /etc: a few generated files, and those of the host's that programs need and that hold no
+ * secret. */
+#include "container/enter.h"
+
+#include "base/dir.h"
+#include "base/path.h"
+
+#include <fnmatch.h>
+#include <sys/mount.h>
+
+#define TEXT(macro) QUOTE(macro)
+#define QUOTE(word) #word
+#define IDS TEXT(SANDBOX_ID)
+
+static const char *const generated[][2] = {
+    {"etc/passwd",
+     "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER ":x:" IDS ":" IDS "::" SANDBOX_HOME
+     ":/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
+    {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:" IDS ":\nnogroup:x:65534:\n"},
+    {"etc/hosts", "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n"},
+    {"etc/hostname", "cordon\n"},
+    {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
+};
+
+/* Owners and inode numbers differ inside, and git would otherwise read every file again to be sure. */
+#define GIT_SETTINGS "[core]\n\tcheckStat = minimal\n[safe]\n\tdirectory = *\n"
+
+/* Entries of the host's /etc. A name with a slash takes only that part of a directory. */
+static const char *const borrowed[] = {
+    "alternatives",    "ld.so.cache",  "localtime",     "os-release",      "debian_version",
+    "services",        "protocols",    "mime.types",    "fonts",           "ssl/certs",
+    "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "crypto-policies", "ca-certificates/extracted",
+    "groff",           "texmf",
+};
+#define BORROWED_PATTERN "java-*"
+
+static int borrow(const char *name)
+{
+    AUTO_FREE char *source = path_join("/etc", name);
+    const char *target = source + 1;
+    struct stat status;
+    if (lstat(source, &status) < 0)
+        return 0;
+    if (strchr(name, '/')) {
+        AUTO_FREE char *parent = path_parent(target);
+        AUTO_CLOSE int made = make_beneath(AT_FDCWD, parent, 0755);
+        if (made < 0)
+            return -1;
+    }
+    if (S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *text = read_link(AT_FDCWD, source);
+        return text ? symlink(text, target) : -1;
+    }
+    if (S_ISDIR(status.st_mode))
+        return mkdir(target, 0755) < 0 ? -1 : mount(source, target, NULL, MS_BIND | MS_REC, NULL);
+    return S_ISREG(status.st_mode) ? bind_file(source, target) : 0;
+}
+
+static bool is_borrowed_from(const char *borrowed_name, const char *entry)
+{
+    return *borrowed_name == *entry && path_below(borrowed_name, entry);
+}
+
+int etc_build(const char *gitconfig)
+{
+    FOR_EACH (file, generated)
+        if (create_file(AT_FDCWD, (*file)[0], 0444, (*file)[1], strlen((*file)[1])) < 0)
+            return fail_errno("cannot write /%s", (*file)[0]);
+    AUTO_FREE char *settings = xformat(GIT_SETTINGS "%s", gitconfig);
+    if (create_file(AT_FDCWD, "etc/gitconfig", 0444, settings, strlen(settings)) < 0)
+        return fail_errno("cannot write /etc/gitconfig");
+
+    AUTO_CLOSE int etc = open_directory(AT_FDCWD, "/etc");
+    AUTO_LISTING struct listing listing = {0};
+    if (etc < 0 || listing_read(&listing, etc) < 0)
+        return fail_errno("cannot list /etc");
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
+        FOR_EACH (name, borrowed)
+            if (is_borrowed_from(*name, entry->d_name) && borrow(*name) < 0)
+                return fail_errno("cannot mount /etc/%s", *name);
+        if (fnmatch(BORROWED_PATTERN, entry->d_name, 0) == 0 && borrow(entry->d_name) < 0)
+            return fail_errno("cannot mount /etc/%s", entry->d_name);
+    }
+    return 0;
+}

@@ -1,0 +1,47 @@
+/* What a sandbox sees of the host. Apart from the project, each thing appears at its path on the host. */
+#pragma once
+
+#include "base/buf.h"
+
+#define SANDBOX_WORKSPACE "/workspace"
+#define SANDBOX_USER "agent"
+#define SANDBOX_HOME "/home/" SANDBOX_USER
+#define SANDBOX_ID 1000
+#define SANDBOX_PROXY_PORT 28787
+
+enum view_kind {
+    VIEW_SYSTEM,
+    VIEW_TOOLCHAIN,
+    VIEW_GRANT,
+    VIEW_WORKSPACE, /* the only one that can be written, and then only in a layer above the host's files */
+};
+
+struct view {
+    char *path; /* with links resolved */
+    enum view_kind kind;
+    bool is_directory;
+};
+
+struct layout {
+    struct view *views;
+    size_t count;
+    struct strv links; /* alternately a path and its target */
+};
+
+/* Starts with the system's directories and the project. */
+void layout_init(struct layout *layout, const char *project);
+void layout_free(struct layout *layout);
+
+/*
+ * Resolves an absolute path as the host would, and notes each link on the way, so that the same path
+ * leads to the same place inside. Returns NULL, with errno, if it leads nowhere.
+ */
+char *layout_follow(struct layout *layout, const char *path);
+void layout_add_view(struct layout *layout, const char *path, enum view_kind kind, bool is_directory);
+void layout_add_link(struct layout *layout, const char *path, const char *target);
+/* Whether `path` is inside a view that appears at its own path. */
+bool layout_covers(const struct layout *layout, const char *path);
+/* Whether something mounted at `path` would collide with the sandbox's own directories. */
+bool layout_is_reserved(const char *path);
+/* Drops what is redundant, and puts the workspace first and parents before children. */
+void layout_finish(struct layout *layout);

@@ -1,0 +1,122 @@
+/*
+ * The sandbox's root file system. It is built in a tmpfs that is mounted on top of the old root. Until the
+ * pivot, an absolute path still means the host's file, and a relative one means the sandbox's.
+ */
+#include "container/enter.h"
+
+#include "base/dir.h"
+#include "base/path.h"
+
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+int bind_file(const char *source, const char *target)
+{
+    return mknod(target, S_IFREG | 0444, 0) < 0 ? -1 : mount(source, target, NULL, MS_BIND, NULL);
+}
+
+static int make_root(void)
+{
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail_errno("cannot detach the sandbox's mounts from the host's");
+    AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return fail_errno("cannot make the sandbox's root");
+    AUTO_CLOSE int root = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+    if (root < 0 || move_mount(root, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH) < 0 || fchdir(root) < 0)
+        return fail_errno("cannot mount the sandbox's root");
+    return 0;
+}
+
+/* These are parts of the root's tmpfs, each mounted on itself so that it can stay writable. */
+static const char *const scratch[] = {"tmp", "var/tmp", "dev/shm"};
+
+static int make_directories(void)
+{
+    static const char *const directories[] = {
+        "dev", "dev/pts", "etc", "home", &SANDBOX_HOME[1], "proc", "run", "var", &SANDBOX_WORKSPACE[1]};
+    FOR_EACH (path, directories)
+        if (mkdir(*path, 0755) < 0)
+            return fail_errno("cannot make /%s", *path);
+    FOR_EACH (path, scratch)
+        if (mkdir(*path, 01777) < 0 || mount(*path, *path, NULL, MS_BIND, NULL) < 0)
+            return fail_errno("cannot make /%s", *path);
+    return 0;
+}
+
+static int make_devices(void)
+{
+    static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
+                                          "/dev/random", "/dev/urandom", "/dev/tty"};
+    static const char *const links[][2] = {
+        {"dev/ptmx", "pts/ptmx"},          {"dev/fd", "/proc/self/fd"},
+        {"dev/stdin", "/proc/self/fd/0"},  {"dev/stdout", "/proc/self/fd/1"},
+        {"dev/stderr", "/proc/self/fd/2"}, {"etc/mtab", "/proc/self/mounts"},
+    };
+    FOR_EACH (device, devices)
+        if (bind_file(*device, *device + 1) < 0)
+            return fail_errno("cannot mount %s", *device);
+    FOR_EACH (link, links)
+        if (symlink((*link)[1], (*link)[0]) < 0)
+            return fail_errno("cannot make /%s", (*link)[0]);
+    if (mount("devpts", "dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0620,max=256") < 0)
+        return fail_errno("cannot mount /dev/pts");
+    if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
+        return fail_errno("cannot mount /proc");
+    /* Keyrings have no namespace, and this file would list the user's. */
+    if (mount("/dev/null", "proc/keys", NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+        return fail_errno("cannot cover /proc/keys");
+    return 0;
+}
+
+static void make_links(const struct strv *links)
+{
+    /* One that cannot be made only means that a path of the host's leads nowhere inside. */
+    for (size_t i = 0; i < links->count; i += 2) {
+        AUTO_FREE char *parent = path_parent(links->items[i]);
+        AUTO_CLOSE int dir = make_beneath(AT_FDCWD, parent, 0755);
+        if (dir < 0 || symlinkat(links->items[i + 1], dir, path_name(links->items[i])) < 0)
+            continue;
+    }
+}
+
+static int make_writable(const char *path)
+{
+    struct mount_attr writable = {.attr_clr = MOUNT_ATTR_RDONLY};
+    if (mount_setattr(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, &writable, sizeof writable) < 0)
+        return fail_errno("cannot make /%s writable", path);
+    return 0;
+}
+
+/* Everything becomes read-only, and then the few exceptions are named. */
+static int seal(void)
+{
+    static const char *const writable[] = {&SANDBOX_WORKSPACE[1], &SANDBOX_HOME[1], "proc", "dev/pts"};
+    struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
+    if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
+        return fail_errno("cannot make the system read-only");
+    FOR_EACH (path, writable)
+        if (make_writable(*path) < 0)
+            return -1;
+    FOR_EACH (path, scratch)
+        if (make_writable(*path) < 0)
+            return -1;
+    return 0;
+}
+
+int rootfs_enter(const struct entry *entry)
+{
+    umask(0);
+    if (make_root() < 0 || make_directories() < 0 || make_devices() < 0)
+        return container_explain_refusal();
+    if (etc_build(entry->spec->gitconfig) < 0 || views_mount(entry) < 0)
+        return -1;
+    make_links(&entry->spec->layout->links);
+    if (seal() < 0)
+        return -1;
+    /* The old root lands on top of the new one, and is then cut loose with all that was below it. */
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)
+        return fail_errno("cannot leave the host's file system");
+    return 0;
+}

@@ -1,0 +1,211 @@
+/*
+ * Showing a changeset as a git patch. What a patch cannot say, such as an empty directory or an unusual
+ * mode, comes first in lines that begin with "#". On a terminal nothing in it can act as a control.
+ */
+#include "gate/review.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "diff/protocol.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+struct printer {
+    const struct changeset *set;
+    bool to_terminal;
+    struct process helper;
+    int channel;
+};
+
+static int emit(const struct printer *printer, const struct buf *text)
+{
+    AUTO_BUF struct buf visible = {0};
+    if (printer->to_terminal) {
+        text_add_visible(&visible, text->data, text->length, TEXT_KEEP_LAYOUT);
+        text = &visible;
+    }
+    return write_all(STDOUT_FILENO, text->data, text->length) < 0 ? fail_errno("cannot write the patch") : 0;
+}
+
+/* As git quotes names. */
+static void add_name(struct buf *out, const char *prefix, const char *path)
+{
+    AUTO_BUF struct buf escaped = {0};
+    for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
+        if (*at == '"' || *at == '\\')
+            buf_printf(&escaped, "\\%c", *at);
+        else if (*at < 0x20 || *at >= 0x7f)
+            buf_printf(&escaped, "\\%03o", *at);
+        else
+            buf_putc(&escaped, (char)*at);
+    }
+    const char *quote = escaped.length == strlen(path) ? "" : "\"";
+    buf_printf(out, "%s%s%s%s", quote, prefix, escaped.data, quote);
+}
+
+static unsigned git_mode(const struct version *version)
+{
+    return version->type == ENTRY_LINK ? 0120000 : version->mode & 0100 ? 0100755 : 0100644;
+}
+
+static bool is_usual_mode(mode_t mode)
+{
+    return mode == 0644 || mode == 0755;
+}
+
+static void add_note(struct buf *out, const struct change *change, const char *format, ...) PRINTF(3, 4);
+
+static void add_note(struct buf *out, const struct change *change, const char *format, ...)
+{
+    buf_puts(out, "# ");
+    add_name(out, "", change->path);
+    va_list args;
+    va_start(args, format);
+    buf_vprintf(out, format, args);
+    va_end(args);
+    buf_putc(out, '\n');
+}
+
+static void add_notes(struct buf *out, const struct changeset *set, const struct change *change)
+{
+    const struct version *old = &change->old, *new = &change->new;
+    bool has_children = change + 1 < set->changes + set->count && path_below(change[1].path, change->path) &&
+                        !change[1].withheld;
+    if (change->withheld) {
+        if (change->withheld != WITHHELD_GIT)
+            add_note(out, change, ": left out, because %s", withheld_reason(change->withheld));
+    } else if (old->type == new->type) {
+        if (old->mode != new->mode &&
+            (new->type == ENTRY_DIRECTORY || !is_usual_mode(old->mode) || !is_usual_mode(new->mode)))
+            add_note(out, change, ": mode %04o becomes %04o", old->mode, new->mode);
+    } else {
+        if (old->type == ENTRY_SPECIAL || (old->type == ENTRY_DIRECTORY && !has_children))
+            add_note(out, change, ": deleted %s",
+                     old->type == ENTRY_SPECIAL ? "socket or FIFO" : "empty directory");
+        if (new->type == ENTRY_DIRECTORY && (!has_children || new->mode != 0755))
+            add_note(out, change, ": new directory, mode %04o", new->mode);
+        if (new->type == ENTRY_FILE && !is_usual_mode(new->mode))
+            add_note(out, change, ": new file, mode %04o", new->mode);
+    }
+}
+
+static int start_helper(struct printer *printer)
+{
+    static char *const argv[] = {DIFF_PROGRAM, NULL}, *const envp[] = {NULL};
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno("cannot start " DIFF_PROGRAM);
+    printer->channel = ends[0];
+    AUTO_CLOSE int its_end = ends[1];
+    AUTO_CLOSE int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    AUTO_FREE char *program = shipped_file(DIFF_PROGRAM);
+    return process_spawn(&printer->helper, program, argv, envp, (int[]){its_end, its_end, null}, 3);
+}
+
+static int compare(struct printer *printer, const struct version *old, const struct version *new,
+                   struct buf *out)
+{
+    if (printer->channel < 0 && start_helper(printer) < 0)
+        return -1;
+    struct diff_request request = {old ? old->size : DIFF_ABSENT, new ? new->size : DIFF_ABSENT};
+    if (write_all(printer->channel, &request, sizeof request) < 0)
+        return fail_errno(DIFF_PROGRAM " failed");
+    if ((old && changeset_copy(printer->set, old, printer->channel) < 0) ||
+        (new &&changeset_copy(printer->set, new, printer->channel) < 0))
+        return -1;
+    uint64_t length;
+    if (recv(printer->channel, &length, sizeof length, MSG_WAITALL) != sizeof length ||
+        length > 8 * DIFF_MOST_BYTES)
+        return fail(DIFF_PROGRAM " failed");
+    buf_resize(out, length);
+    return length && recv(printer->channel, out->data, length, MSG_WAITALL) != (ssize_t)length
+               ? fail(DIFF_PROGRAM " failed")
+               : 0;
+}
+
+static void add_file_name(struct buf *out, const char *marker, const char *prefix, const char *path)
+{
+    buf_puts(out, marker);
+    add_name(out, path ? prefix : "", path ?: "/dev/null");
+    buf_puts(out, path && strchr(path, ' ') ? "\t\n" : "\n");
+}
+
+static int add_contents(struct printer *printer, const char *path, const struct version *old,
+                        const struct version *new, struct buf *out)
+{
+    AUTO_BUF struct buf answer = {0};
+    bool too_large = (old && old->size > DIFF_MOST_BYTES) || (new &&new->size > DIFF_MOST_BYTES);
+    if (!too_large && compare(printer, old, new, &answer) < 0)
+        return -1;
+    const char *body = strchrnul(buf_text(&answer), '\n');
+    body += *body != '\0';
+    bool is_binary = after_prefix(body, "GIT binary patch");
+    if (too_large || (is_binary && printer->to_terminal)) {
+        buf_printf(out, "Binary files differ: %" PRIu64 " bytes become %" PRIu64 "%s%s\n",
+                   old ? old->size : 0, new ? new->size : 0, new ? ", " : "", new ? new->digest.text : "");
+        return 0;
+    }
+    buf_add(out, answer.data, (size_t)(body - answer.data));
+    if (*body && !is_binary) {
+        add_file_name(out, "--- ", "a/", old ? path : NULL);
+        add_file_name(out, "+++ ", "b/", new ? path : NULL);
+    }
+    buf_puts(out, body);
+    return 0;
+}
+
+/* Either side may be NULL. */
+static int print_file(struct printer *printer, const char *path, const struct version *old,
+                      const struct version *new)
+{
+    bool both = old && new, same_contents = both &&streq(old->digest.text, new->digest.text);
+    if ((!old && !new) || (same_contents && git_mode(old) == git_mode(new)))
+        return 0;
+    AUTO_BUF struct buf out = {0};
+    buf_puts(&out, "diff --git ");
+    add_name(&out, "a/", path);
+    buf_putc(&out, ' ');
+    add_name(&out, "b/", path);
+    if (!both)
+        buf_printf(&out, "\n%s file mode %o", old ? "deleted" : "new", git_mode(old ?: new));
+    else if (git_mode(old) != git_mode(new))
+        buf_printf(&out, "\nold mode %o\nnew mode %o", git_mode(old), git_mode(new));
+    buf_putc(&out, '\n');
+    if (!same_contents && add_contents(printer, path, old, new, &out) < 0)
+        return fail_context("cannot show %s", path);
+    return emit(printer, &out);
+}
+
+static int print_all(struct printer *printer)
+{
+    AUTO_BUF struct buf notes = {0};
+    CHANGESET_FOR_EACH (change, printer->set)
+        add_notes(&notes, printer->set, change);
+    if (emit(printer, &notes) < 0)
+        return -1;
+    CHANGESET_FOR_EACH (change, printer->set) {
+        const struct version *old = version_has_contents(&change->old) ? &change->old : NULL;
+        const struct version *new = version_has_contents(&change->new) ? &change->new : NULL;
+        bool changes_type = old && new && old->type != new->type;
+        if (!change->withheld && ((changes_type && print_file(printer, change->path, old, NULL) < 0) ||
+                                  print_file(printer, change->path, changes_type ? NULL : old, new) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+int diff_print(const struct changeset *set)
+{
+    struct printer printer = {.set = set, .to_terminal = isatty(STDOUT_FILENO), .channel = -1};
+    signal(SIGPIPE, SIG_IGN);
+    int result = print_all(&printer);
+    close_fd(&printer.channel);
+    process_kill_and_wait(&printer.helper);
+    return result;
+}

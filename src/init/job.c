@@ -1,0 +1,129 @@
+#include "init/job.h"
+
+#include "base/fd.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+static int open_terminal(struct job *job, const struct job_settings *settings)
+{
+    int unlocked = 0;
+    AUTO_CLOSE int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (master < 0 || ioctl(master, TIOCSPTLCK, &unlocked) < 0)
+        return fail_errno("cannot make a terminal");
+    job->terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (job->terminal < 0 || ioctl(job->terminal, TIOCSCTTY, 0) < 0 ||
+        tcsetattr(job->terminal, TCSANOW, &settings->modes) < 0 ||
+        ioctl(job->terminal, TIOCSWINSZ, &settings->size) < 0 ||
+        message_send_fds(job->channel, JOB_TERMINAL, 0, &master, 1) < 0)
+        return fail_errno("cannot set up the terminal");
+    return 0;
+}
+
+/* Returns the child's pid, or -1. With a pid, errno is 0, or says why `argv` could not be executed. */
+static pid_t spawn(char *const *argv, const int streams[3], int foreground_on)
+{
+    static volatile int exec_error;
+    sigset_t none;
+    sigemptyset(&none);
+    exec_error = 0;
+
+    /* The child only makes system calls, and nothing here has a signal handler. */
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    pid_t pid = vfork();
+    if (pid == 0) {
+        if (setpgid(0, 0) == 0 && (foreground_on < 0 || tcsetpgrp(foreground_on, getpid()) == 0) &&
+            keep_only_fds(streams, 3) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+            execvp(argv[0], argv);
+        exec_error = errno;
+        _exit(exec_error == ENOENT || exec_error == ENOTDIR ? 127 : 126);
+    }
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    if (pid > 0)
+        errno = exec_error;
+    return pid;
+}
+
+/*
+ * To git, a tracked file that is hidden looks deleted, until the index says not to look for it. A
+ * repository's settings can run programs, which is why this happens here and not on the host.
+ */
+static void mark_hidden_files(const struct strv *pairs, int null)
+{
+    static const char script[] = "cd \"/workspace/$0\" && g='git -c core.fsmonitor=false -c "
+                                 "core.hooksPath=/dev/null --literal-pathspecs' "
+                                 "&& $g ls-files -z -- \"$@\" | $g update-index -z --skip-worktree --stdin";
+    for (size_t i = 0; i < pairs->count;) {
+        AUTO_STRV struct strv argv = {0};
+        const char *repository = pairs->items[i];
+        strv_split(&argv, "/bin/sh -c", " ");
+        strv_add(&argv, script);
+        strv_add(&argv, repository);
+        for (; i < pairs->count && streq(pairs->items[i], repository) && argv.count < 500; i += 2)
+            strv_add(&argv, pairs->items[i + 1]);
+        pid_t pid = spawn(argv.items, (int[]){null, null, null}, -1);
+        if (pid > 0)
+            waitpid(pid, NULL, 0);
+    }
+}
+
+static int choose_streams(const struct job *job, const struct job_settings *settings,
+                          const struct message *start, int streams[3])
+{
+    size_t next = 1;
+    for (int i = 0; i < 3; i++) {
+        enum stream_kind kind = settings->streams[i];
+        if (kind == STREAM_PIPE && next == start->fd_count)
+            return fail("a stream is missing from the command");
+        streams[i] = kind == STREAM_PIPE                  ? start->fds[next++]
+                     : kind == STREAM_TERMINAL            ? job->terminal
+                     : kind == STREAM_AS_STDOUT && i == 2 ? streams[1]
+                                                          : STDIN_FILENO; /* init's own is /dev/null */
+    }
+    return 0;
+}
+
+static void explain_failure(const char *command, int to)
+{
+    int error = errno;
+    dup2(to, STDERR_FILENO);
+    if (error == ENOENT && access(command, F_OK) < 0)
+        say("%s: command not found in the sandbox", command);
+    else
+        say("cannot run %s: %s", command,
+            error == ENOENT ? "its interpreter is not in the sandbox" : strerror(error));
+    dup2(STDIN_FILENO, STDERR_FILENO);
+}
+
+int job_start(struct job *job, struct message *start)
+{
+    static struct job_request request; /* it becomes the environment, so it stays */
+    static char *no_variables[] = {NULL};
+    const struct job_settings *settings = &request.settings;
+    int streams[3];
+    job_request_free(&request);
+    job->terminal = -1;
+    if (job_request_read(start->fds[0], &request) < 0 ||
+        (job_has_terminal(settings) && open_terminal(job, settings) < 0) ||
+        choose_streams(job, settings, start, streams) < 0)
+        return -1;
+    if (chdir(request.directory.items[0]) < 0)
+        return fail_errno("cannot start in %s", request.directory.items[0]);
+    environ = request.env.items ?: no_variables;
+    umask(settings->umask);
+    job->deadline = settings->deadline;
+
+    mark_hidden_files(&request.tracked, STDIN_FILENO);
+    job->pid = spawn(request.argv.items, streams, settings->foreground ? job->terminal : -1);
+    if (job->pid < 0)
+        return fail_errno("cannot start the command");
+    if (errno)
+        explain_failure(request.argv.items[0], streams[2]);
+    return 0;
+}
+
+void job_bring_to_foreground(const struct job *job)
+{
+    tcsetpgrp(job->terminal, job->pid);
+    kill(-job->pid, SIGCONT);
+}

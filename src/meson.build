@@ -1,0 +1,116 @@
+includes = include_directories('.')
+
+seccomp_rules = executable(
+  'seccomp-rules',
+  'confine/seccomp_rules.c',
+  c_args: '-D_GNU_SOURCE',
+  dependencies: dependency('libseccomp', native: true),
+  native: true,
+)
+seccomp_filters = custom_target(output: 'seccomp_filters.h', command: seccomp_rules, capture: true)
+
+# What init shares with the other programs. It needs no library.
+shared_sources = files(
+  'base/buf.c',
+  'base/clock.c',
+  'base/error.c',
+  'base/fd.c',
+  'base/mem.c',
+  'base/message.c',
+  'base/text.c',
+  'init/protocol.c',
+)
+
+core_sources = shared_sources + files(
+  'base/digest.c',
+  'base/dir.c',
+  'base/json.c',
+  'base/path.c',
+  'base/process.c',
+  'base/units.c',
+  'confine/landlock.c',
+  'confine/privilege.c',
+  'confine/seccomp.c',
+  'container/container.c',
+  'container/enter.c',
+  'container/etc.c',
+  'container/layout.c',
+  'container/restriction.c',
+  'container/rootfs.c',
+  'container/toolchain.c',
+  'container/views.c',
+  'gate/apply.c',
+  'gate/diff.c',
+  'gate/review.c',
+  'policy/api.c',
+  'policy/document.c',
+  'policy/fields.c',
+  'policy/limits.c',
+  'policy/policy.c',
+  'policy/profile.c',
+  'policy/schema.c',
+  'record/index.c',
+  'record/live.c',
+  'record/record.c',
+  'record/state.c',
+  'run/console.c',
+  'run/escape.c',
+  'run/gateway.c',
+  'run/key.c',
+  'run/kill.c',
+  'run/launch.c',
+  'run/plan.c',
+  'run/pump.c',
+  'run/readiness.c',
+  'run/report.c',
+  'run/run.c',
+  'run/settle.c',
+  'run/supervise.c',
+  'workspace/capture.c',
+  'workspace/changeset.c',
+  'workspace/contents.c',
+  'workspace/gitconfig.c',
+  'workspace/inventory.c',
+  'workspace/mask.c',
+  'workspace/project.c',
+  'workspace/scan.c',
+  'workspace/secrets.c',
+  'workspace/stage.c',
+)
+
+libraries = [dependency('jansson'), dependency('libsodium'), dependency('yaml-0.1'), dependency('threads')]
+core = declare_dependency(
+  link_with: static_library('core', core_sources, seccomp_filters, dependencies: libraries),
+  include_directories: includes,
+  dependencies: libraries,
+)
+
+proxy_libraries = [core, dependency('libevent_core'), dependency('libcurl', version: '>= 7.85')]
+proxy = declare_dependency(
+  link_with: static_library(
+    'proxy',
+    'proxy/client.c',
+    'proxy/http/request.c',
+    'proxy/model/route.c',
+    'proxy/model/scrub.c',
+    'proxy/upstream.c',
+    dependencies: proxy_libraries,
+  ),
+  dependencies: proxy_libraries,
+)
+
+cli_sources = files(
+  'cli/apply.c',
+  'cli/arguments.c',
+  'cli/diff.c',
+  'cli/discard.c',
+  'cli/doctor.c',
+  'cli/kill.c',
+  'cli/main.c',
+  'cli/ps.c',
+  'cli/run.c',
+  'cli/show.c',
+)
+init_sources = shared_sources + files('init/job.c', 'init/main.c')
+proxy_main = files('proxy/main.c')
+diff_main = files('diff/main.c')

@@ -1,0 +1,35 @@
+/* The model APIs: one row each, read by the policy, the supervisor and the proxy. */
+#pragma once
+
+#include "base/mem.h"
+
+struct api {
+    const char *name;
+    const char *url;
+    const char *url_variable, *key_variable;
+    const char *url_suffix; /* what the API's clients expect at the end of a base URL */
+    const char *key_header, *key_prefix;
+    /* "METHOD /path", as shell patterns. The same keys open files, batches and administration. */
+    const char *endpoints[8];
+};
+
+enum {
+    API_COUNT = 3
+};
+
+extern const struct api apis[API_COUNT];
+
+/* Describes its error. */
+const struct api *api_named(const char *name);
+bool api_allows(const struct api *api, const char *method, const char *path);
+
+/* The parts of a model's URL. */
+struct origin {
+    bool tls;
+    char host[256];
+    uint16_t port;
+};
+
+/* Accepts http(s)://HOST[:PORT][/PATH], and describes its error. */
+int origin_parse(const char *url, struct origin *origin);
+bool origin_is_loopback(const struct origin *origin);

@@ -1,0 +1,264 @@
+#include "policy/document.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <yaml.h>
+
+enum {
+    MOST_BYTES = 1 << 20,
+    MOST_DEPTH = 32,
+    MOST_WEIGHT = 4 << 20,
+    MOST_KEYS = 1024,
+    MOST_ANCHORS = 1024,
+    NODE_WEIGHT = 64,
+};
+
+struct reader {
+    yaml_parser_t parser;
+    yaml_event_t event;
+    struct document *document;
+    const char *bytes;
+    struct node *anchored[MOST_ANCHORS];
+    size_t anchor_count;
+};
+
+int node_blame(const struct node *node)
+{
+    return fail_context("%s:%zu:%zu", node->file, node->line, node->column);
+}
+
+static int syntax_error(const struct reader *reader)
+{
+    const yaml_parser_t *parser = &reader->parser;
+    struct node place = {.file = reader->document->file,
+                         .line = parser->problem_mark.line + 1,
+                         .column = parser->problem_mark.column + 1};
+    if (parser->error == YAML_READER_ERROR) { /* these come with an offset only */
+        for (size_t i = 0; i < parser->problem_offset; i++) {
+            place.line += reader->bytes[i] == '\n';
+            place.column = reader->bytes[i] == '\n' ? 1 : place.column + 1;
+        }
+        node_fail(&place, "%s", parser->problem);
+        return fail_remedy("Save the file as UTF-8 text.");
+    }
+    node_fail(&place, "%s%s%s", parser->problem ?: "this is not YAML", parser->context ? " " : "",
+              parser->context ?: "");
+    if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
+        fail_remedy("YAML is indented with spaces, not tabs.");
+    return -1;
+}
+
+static int advance(struct reader *reader)
+{
+    yaml_event_delete(&reader->event);
+    return yaml_parser_parse(&reader->parser, &reader->event) ? 0 : syntax_error(reader);
+}
+
+static struct node *new_node(struct reader *reader)
+{
+    struct document *document = reader->document;
+    struct node *node = xcalloc(1, sizeof *node);
+    *APPEND(document->nodes, document->count) = node;
+    node->file = document->file;
+    node->line = reader->event.start_mark.line + 1;
+    node->column = reader->event.start_mark.column + 1;
+    node->weight = NODE_WEIGHT;
+    return node;
+}
+
+static bool has_key(const struct node *map, const char *key)
+{
+    for (size_t i = 0; i < map->count; i += 2)
+        if (streq(map->children[i]->text, key))
+            return true;
+    return false;
+}
+
+static int adopt(struct node *parent, struct node *child)
+{
+    if (parent->kind == NODE_MAP && parent->count % 2 == 0) {
+        if (child->kind != NODE_SCALAR)
+            return node_fail(child, "a key must be a plain word");
+        if (parent->count / 2 == MOST_KEYS)
+            return node_fail(child, "a map may have at most %d keys", MOST_KEYS);
+        if (has_key(parent, child->text))
+            return node_fail(child, "duplicate key '%s'", child->text);
+    }
+    *APPEND(parent->children, parent->count) = child;
+    parent->weight += child->weight;
+    return parent->weight > MOST_WEIGHT ? node_fail(parent, "this is too large once aliases are expanded")
+                                        : 0;
+}
+
+static int merge_map(struct node *map, const struct node *source)
+{
+    if (source->kind != NODE_MAP)
+        return node_fail(source, "'<<' takes a map, or a list of maps");
+    for (size_t i = 0; i < source->count; i += 2)
+        if (!has_key(map, source->children[i]->text) &&
+            (adopt(map, source->children[i]) < 0 || adopt(map, source->children[i + 1]) < 0))
+            return -1;
+    return 0;
+}
+
+/* Replaces "<<: *other" with the keys of `other` that the map lacks. */
+static int expand_merge_key(struct node *map)
+{
+    size_t at = 0;
+    while (at < map->count && !streq(map->children[at]->text, "<<"))
+        at += 2;
+    if (at == map->count)
+        return 0;
+    const struct node *source = map->children[at + 1];
+    map->count -= 2;
+    memmove(map->children + at, map->children + at + 2, (map->count - at) * sizeof(struct node *));
+    if (source->kind != NODE_LIST)
+        return merge_map(map, source);
+    for (size_t i = 0; i < source->count; i++)
+        if (merge_map(map, source->children[i]) < 0)
+            return -1;
+    return 0;
+}
+
+static int take_scalar(const yaml_event_t *event, struct node *node)
+{
+    const char *text = (const char *)event->data.scalar.value;
+    if (strlen(text) != event->data.scalar.length)
+        return node_fail(node, "a value cannot hold a NUL character");
+    bool is_null = event->data.scalar.style == YAML_PLAIN_SCALAR_STYLE &&
+                   (!*text || streq(text, "~") || streq(text, "null"));
+    node->kind = is_null ? NODE_NULL : NODE_SCALAR;
+    node->text = xstrdup(text);
+    node->weight += event->data.scalar.length;
+    return 0;
+}
+
+static int follow_alias(const struct reader *reader, const struct node *place, struct node **out)
+{
+    const char *name = (const char *)reader->event.data.alias.anchor;
+    for (size_t i = reader->anchor_count; i-- > 0;) {
+        if (streq(reader->anchored[i]->anchor, name)) {
+            *out = reader->anchored[i];
+            return 0;
+        }
+    }
+    node_fail(place, "'*%s' names no earlier anchor", name);
+    return fail_remedy("If it is a pattern, put it in quotes.");
+}
+
+static int read_node(struct reader *reader, int depth, struct node **out);
+
+static int read_children(struct reader *reader, int depth, struct node *node)
+{
+    if (depth == MOST_DEPTH)
+        return node_fail(node, "this is nested more than %d levels deep", MOST_DEPTH);
+    for (;;) {
+        struct node *child = NULL;
+        if (advance(reader) < 0)
+            return -1;
+        if (reader->event.type == YAML_MAPPING_END_EVENT)
+            return expand_merge_key(node);
+        if (reader->event.type == YAML_SEQUENCE_END_EVENT)
+            return 0;
+        if (read_node(reader, depth + 1, &child) < 0 || adopt(node, child) < 0)
+            return -1;
+    }
+}
+
+/* Reads the node that the current event begins. */
+static int read_node(struct reader *reader, int depth, struct node **out)
+{
+    const yaml_event_t *event = &reader->event;
+    struct node *node = new_node(reader);
+    const yaml_char_t *anchor, *tag;
+    switch (event->type) {
+    case YAML_ALIAS_EVENT:
+        return follow_alias(reader, node, out);
+    case YAML_SCALAR_EVENT:
+        anchor = event->data.scalar.anchor;
+        tag = event->data.scalar.tag;
+        break;
+    case YAML_SEQUENCE_START_EVENT:
+        node->kind = NODE_LIST;
+        anchor = event->data.sequence_start.anchor;
+        tag = event->data.sequence_start.tag;
+        break;
+    default:
+        node->kind = NODE_MAP;
+        anchor = event->data.mapping_start.anchor;
+        tag = event->data.mapping_start.tag;
+    }
+    if (tag) {
+        node_fail(node, "YAML tags such as '%s' are not supported", tag);
+        return fail_remedy("If it is text, put it in quotes.");
+    }
+    node->anchor = anchor ? xstrdup((const char *)anchor) : NULL;
+    if ((node->kind == NODE_NULL ? take_scalar(event, node) : read_children(reader, depth, node)) < 0)
+        return -1;
+    if (node->anchor) { /* only now, so that nothing can contain itself */
+        if (reader->anchor_count == MOST_ANCHORS)
+            return node_fail(node, "a file may have at most %d anchors", MOST_ANCHORS);
+        reader->anchored[reader->anchor_count++] = node;
+    }
+    *out = node;
+    return 0;
+}
+
+static int advance_twice(struct reader *reader)
+{
+    return advance(reader) < 0 ? -1 : advance(reader);
+}
+
+static int read_stream(struct reader *reader)
+{
+    struct node *root = NULL;
+    if (advance_twice(reader) < 0)
+        return -1;
+    if (reader->event.type == YAML_STREAM_END_EVENT) {
+        fail("%s is empty", reader->document->file);
+        return fail_remedy("Begin it with the line 'version: 1'.");
+    }
+    if (advance(reader) < 0 || read_node(reader, 0, &root) < 0 || advance_twice(reader) < 0)
+        return -1;
+    if (reader->event.type != YAML_STREAM_END_EVENT)
+        return node_fail(new_node(reader), "a second document begins here, and only one is allowed");
+    reader->document->root = root;
+    return 0;
+}
+
+int document_parse(struct document *document, const char *file, const char *bytes, size_t length)
+{
+    AUTO_FREE struct reader *reader = xcalloc(1, sizeof *reader);
+    reader->document = document;
+    reader->bytes = bytes;
+    document->file = xstrdup(file);
+    if (!yaml_parser_initialize(&reader->parser))
+        must_exist(NULL);
+    yaml_parser_set_input_string(&reader->parser, (const unsigned char *)bytes, length);
+    int result = read_stream(reader);
+    yaml_event_delete(&reader->event);
+    yaml_parser_delete(&reader->parser);
+    return result;
+}
+
+int document_load(struct document *document, const char *file)
+{
+    AUTO_BUF struct buf text = {0};
+    if (read_file(AT_FDCWD, file, &text, MOST_BYTES) < 0)
+        return errno == EFBIG ? fail("%s is larger than 1 MiB", file) : fail_errno("cannot read %s", file);
+    return document_parse(document, file, buf_text(&text), text.length);
+}
+
+void document_free(struct document *document)
+{
+    for (size_t i = 0; i < document->count; i++) {
+        free(document->nodes[i]->text);
+        free(document->nodes[i]->anchor);
+        free(document->nodes[i]->children);
+        free(document->nodes[i]);
+    }
+    free(document->nodes);
+    free(document->file);
+    *document = (struct document){0};
+}

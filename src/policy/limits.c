@@ -1,0 +1,80 @@
+#include "policy/limits.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/text.h"
+
+#include <strings.h>
+
+const struct limit_info limit_table[LIMIT_COUNT] = {
+    [LIMIT_WALL_TIME] = {"wall_time", UNIT_DURATION, MILLISECOND},
+};
+
+void limits_set_defaults(struct amounts *limits)
+{
+    FOR_EACH (value, limits->of)
+        *value = UNLIMITED;
+}
+
+int limit_named(const char *name)
+{
+    struct suggestion suggestion = {.word = name};
+    AUTO_STRV struct strv known = {0};
+    FOR_EACH (row, limit_table) {
+        if (streq(row->name, name))
+            return (int)(row - limit_table);
+        suggestion_offer(&suggestion, row->name);
+        strv_add(&known, row->name);
+    }
+    fail("this version of cordon has no limit named '%s'", name);
+    AUTO_FREE char *list = strv_join(&known, ", ");
+    return suggestion.best ? fail_remedy("Did you mean '%s'?", suggestion.best)
+                           : fail_remedy("It enforces: %s.", list);
+}
+
+int limit_parse(enum limit limit, const char *text, uint64_t *value)
+{
+    const struct limit_info *row = &limit_table[limit];
+    uint64_t parsed = UNLIMITED;
+    if (strcasecmp(text, "none") != 0 && units_parse(row->unit, text, &parsed) < 0)
+        return fail_context("%s", row->name);
+    if (parsed < row->least) {
+        fail("%s: '%s' is below the least that can work, %s", row->name, text,
+             units_format_word(row->unit, row->least).text);
+        return fail_remedy("For no limit, say 'none'.");
+    }
+    *value = parsed;
+    return 0;
+}
+
+static uint64_t json_scale(enum limit limit)
+{
+    enum unit unit = limit_table[limit].unit;
+    return unit == UNIT_DURATION ? SECOND : unit == UNIT_CORES ? 1000 : 1;
+}
+
+json_t *amount_to_json(enum limit limit, uint64_t value)
+{
+    uint64_t scale = json_scale(limit);
+    if (value == UNLIMITED)
+        return json_null();
+    if (value % scale == 0)
+        return json_integer((json_int_t)(value / scale));
+    if (scale == SECOND)
+        value -= value % 1000; /* microseconds are precise enough */
+    return json_real((double)value / (double)scale);
+}
+
+uint64_t amount_from_json(enum limit limit, const json_t *value)
+{
+    double scaled = json_number_value(value) * (double)json_scale(limit) + 0.5;
+    return json_is_number(value) && scaled >= 0 && scaled < 0x1p63 ? (uint64_t)scaled : UNLIMITED;
+}
+
+json_t *limits_to_json(const struct amounts *limits)
+{
+    json_t *object = json_object();
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        json_object_set_new(object, limit_table[limit].name, amount_to_json(limit, limits->of[limit]));
+    return object;
+}

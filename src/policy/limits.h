@@ -1,0 +1,36 @@
+/* The limits: one row each, read by flags, policies, records and messages. */
+#pragma once
+
+#include "base/json.h"
+#include "base/units.h"
+
+enum limit {
+    LIMIT_WALL_TIME,
+    LIMIT_COUNT,
+};
+
+#define UNLIMITED UINT64_MAX
+
+struct limit_info {
+    const char *name;
+    enum unit unit;
+    uint64_t least;
+};
+
+extern const struct limit_info limit_table[LIMIT_COUNT];
+
+/* Limits, or usage, each in its row's unit. */
+struct amounts {
+    uint64_t of[LIMIT_COUNT];
+};
+
+void limits_set_defaults(struct amounts *limits);
+/* Returns a row's index, or describes its error. */
+int limit_named(const char *name);
+/* Reads a quantity, or "none". Describes its error. */
+int limit_parse(enum limit limit, const char *text, uint64_t *value);
+
+/* In seconds, bytes, counts and processors; null where there is no limit. */
+json_t *amount_to_json(enum limit limit, uint64_t value);
+uint64_t amount_from_json(enum limit limit, const json_t *value);
+json_t *limits_to_json(const struct amounts *limits);

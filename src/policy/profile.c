@@ -1,0 +1,58 @@
+#include "policy/profile.h"
+
+#include "base/error.h"
+#include "base/path.h"
+#include "policy/document.h"
+
+#include <unistd.h>
+
+static int read_api(const struct node *value, void *target)
+{
+    const struct api **api = target;
+    if (node_expect(value, NODE_SCALAR) < 0)
+        return -1;
+    *api = api_named(value->text);
+    return *api ? 0 : node_blame(value);
+}
+
+static int read_files(const struct node *value, void *target)
+{
+    if (node_expect(value, NODE_MAP) < 0)
+        return -1;
+    for (size_t i = 0; i < value->count; i++) {
+        const struct node *child = value->children[i];
+        if (node_expect(child, NODE_SCALAR) < 0)
+            return -1;
+        if (i % 2 == 0 && !path_is_plain(child->text))
+            return node_fail(child, "'%s' is not a path below the home directory", child->text);
+        strv_add(target, child->text);
+    }
+    return 0;
+}
+
+int profile_find(struct profile *profile, const char *command)
+{
+    static const struct field fields[] = {
+        {"version", read_version, 0, true},
+        {"api", read_api, offsetof(struct profile, api), true},
+        {"env", read_variables, offsetof(struct profile, env), false},
+        {"files", read_files, offsetof(struct profile, files), false},
+    };
+    AUTO_FREE char *dir = shipped_file("profiles");
+    AUTO_FREE char *file = xformat("%s/%s.yaml", dir, path_name(command));
+    if (access(file, F_OK) < 0)
+        return 0;
+    AUTO_DOCUMENT struct document document = {0};
+    if (document_load(&document, file) < 0 || read_fields(document.root, fields, COUNT(fields), profile) < 0)
+        return -1;
+    profile->name = xstrdup(path_name(command));
+    return 0;
+}
+
+void profile_free(struct profile *profile)
+{
+    free(profile->name);
+    strv_free(&profile->env);
+    strv_free(&profile->files);
+    *profile = (struct profile){0};
+}

@@ -1,0 +1,16 @@
+/* An agent profile: what one program needs in order to reach its model from inside a sandbox. */
+#pragma once
+
+#include "base/buf.h"
+#include "policy/api.h"
+
+struct profile {
+    char *name; /* NULL if the command has no profile */
+    const struct api *api;
+    struct strv env;   /* NAME=VALUE */
+    struct strv files; /* alternately a path below the sandbox's home, and its contents */
+};
+
+/* Loads the profile that is named after the command, if there is one. Describes its error. */
+int profile_find(struct profile *profile, const char *command);
+void profile_free(struct profile *profile);

@@ -1,0 +1,32 @@
+/*
+ * Finding runs without listing them. Each line of the index is "1 ID PROJECT-KEY", padded to 32 bytes,
+ * where 1 is the line's format. Functions describe their errors.
+ */
+#pragma once
+
+#include "record/state.h"
+
+int index_add(const struct state *state, const struct run_id *id, const char *project);
+
+/* A walk from the newest run to the oldest. It may yield runs that have since been removed. */
+struct index_walk {
+    int fd;
+    uint64_t offset;
+    size_t left;
+    char lines[32768];
+};
+
+#define AUTO_INDEX_WALK AUTO(index_walk_end)
+
+void index_walk_start(struct index_walk *walk, const struct state *state);
+/* Yields the next run, of one project if `key` is not NULL. */
+bool index_walk_next(struct index_walk *walk, const struct project_key *key, struct run_id *id);
+void index_walk_end(struct index_walk *walk);
+
+int index_check_name(const char *name);
+/* Points a name at a run. Fails if the run that has it now is still going. */
+int index_set_name(const struct state *state, const char *name, const struct run_id *id);
+
+/* Finds a run by id, name or unique prefix, in that order. */
+int index_resolve(const struct state *state, const char *text, struct run_id *id);
+int index_latest(const struct state *state, const char *project, struct run_id *id);

@@ -1,0 +1,121 @@
+#include "record/record.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "record/live.h"
+
+#include <sys/file.h>
+
+#define RECORD_FILE "record.jsonl"
+
+const char *outcome_name(enum outcome outcome)
+{
+    static const char *const names[] = {
+        [OUTCOME_RUNNING] = "running", [OUTCOME_COMPLETED] = "completed", [OUTCOME_FAILED] = "failed",
+        [OUTCOME_LIMIT] = "limit",     [OUTCOME_KILLED] = "killed",       [OUTCOME_ERROR] = "error",
+        [OUTCOME_CRASHED] = "crashed", [OUTCOME_LOST] = "lost",
+    };
+    return names[outcome];
+}
+
+void record_set_outcome(struct record *record, enum outcome outcome)
+{
+    json_set_text(record->json, "outcome", outcome_name(outcome));
+}
+
+bool record_has_outcome(const struct record *record, enum outcome outcome)
+{
+    return streq(json_get_text_or_empty(record->json, "outcome"), outcome_name(outcome));
+}
+
+bool record_is_over(const struct record *record)
+{
+    return !record_has_outcome(record, OUTCOME_RUNNING);
+}
+
+static json_t *last_complete_line(const struct buf *text)
+{
+    const char *end = text->length ? memrchr(text->data, '\n', text->length) : NULL;
+    while (end) {
+        const char *previous = memrchr(text->data, '\n', (size_t)(end - text->data));
+        const char *start = previous ? previous + 1 : text->data;
+        json_t *json = json_parse_object(start, (size_t)(end - start));
+        if (json)
+            return json;
+        end = previous;
+    }
+    return NULL;
+}
+
+static int read_record(struct record *record)
+{
+    AUTO_BUF struct buf text = {0};
+    if (read_file(record->dir, RECORD_FILE, &text, (size_t)1 << 30) < 0)
+        return fail_errno("cannot read the record of run %s", record->id.text);
+    json_auto_t *json = last_complete_line(&text);
+    if (!json)
+        return fail("the record of run %s is damaged", record->id.text);
+    if (json_get_number(json, "format") != RECORD_FORMAT) {
+        fail("the record of run %s has a format that this cordon does not know", record->id.text);
+        return fail_remedy("Use the version of cordon that wrote it, or a later one.");
+    }
+    json_decref(record->json);
+    record->json = TAKE(json);
+    return 0;
+}
+
+int record_reread(struct record *record, const struct state *state)
+{
+    if (read_record(record) < 0)
+        return -1;
+    if (record_is_over(record) || live_is_supervised(state, &record->id))
+        return 0;
+    /* The supervisor may have finished in between. Now that it is gone, the file has its last word. */
+    if (read_record(record) < 0)
+        return -1;
+    if (!record_is_over(record))
+        record_set_outcome(record, OUTCOME_LOST);
+    return 0;
+}
+
+int record_open(struct record *record, const struct state *state, const struct run_id *id)
+{
+    *record = (struct record){.id = *id, .dir = state_open_run(state, id)};
+    return record->dir < 0 ? -1 : record_reread(record, state);
+}
+
+int record_lock(const struct record *record)
+{
+    return flock(record->dir, LOCK_EX) < 0 ? fail_errno("cannot lock run %s", record->id.text) : 0;
+}
+
+void record_unlock(const struct record *record)
+{
+    flock(record->dir, LOCK_UN);
+}
+
+int record_sync(const struct record *record)
+{
+    AUTO_CLOSE int fd = openat(record->dir, RECORD_FILE, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || fsync(fd) < 0 ? fail_errno("cannot write the record of run %s", record->id.text) : 0;
+}
+
+int record_save(const struct record *record)
+{
+    AUTO_CLOSE int fd = openat(record->dir, RECORD_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+    AUTO_BUF struct buf line = {0};
+    off_t end = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    char last = '\n';
+    if (end > 0 && pread(fd, &last, 1, end - 1) == 1 && last != '\n')
+        buf_putc(&line, '\n');
+    json_add_line(&line, record->json);
+    if (fd < 0 || write_all(fd, line.data, line.length) < 0)
+        return fail_errno("cannot write the record of run %s", record->id.text);
+    return 0;
+}
+
+void record_close(struct record *record)
+{
+    json_decref(TAKE(record->json));
+    close_fd(&record->dir);
+}

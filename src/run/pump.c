@@ -1,0 +1,203 @@
+#include "run/pump.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+enum {
+    CHUNK = 65536,
+    STACK = 512 << 10,
+    EXACT_BYTES = 1 << 20, /* a command that reads more than this from a pipe is fed in bulk */
+};
+
+static int start_thread(pthread_t *thread, void *(*body)(void *), void *pump)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK);
+    errno = pthread_create(thread, &attributes, body, pump);
+    pthread_attr_destroy(&attributes);
+    return errno ? -1 : 0;
+}
+
+static void drop_carriage_returns(struct buf *text)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < text->length; i++)
+        if (text->data[i] != '\r' || text->data[i + 1] != '\n')
+            text->data[kept++] = text->data[i];
+    buf_resize(text, kept);
+}
+
+static int deliver(struct output_pump *pump, const char *bytes, size_t length)
+{
+    AUTO_BUF struct buf safe = {0};
+    if (pump->filtered) {
+        escape_filter_feed(&pump->filter, bytes, length, &safe);
+        if (pump->plain_newlines)
+            drop_carriage_returns(&safe);
+    }
+    pump->mid_line = bytes[length - 1] != '\n';
+    return write_all(pump->to, pump->filtered ? safe.data : bytes, pump->filtered ? safe.length : length);
+}
+
+static void finish_output(struct output_pump *pump)
+{
+    /* Closing a pipe passes a reader's departure on as SIGPIPE. A terminal's master is still in use. */
+    if (!pump->filtered)
+        close_fd(&pump->from);
+    pump->state = PUMP_DONE;
+    eventfd_write(pump->finished, 1);
+}
+
+static void *pump_output(void *context)
+{
+    struct output_pump *pump = context;
+    char chunk[CHUNK];
+    for (;;) {
+        ssize_t got = read(pump->from, chunk, sizeof chunk);
+        if (got < 0 && (errno == EINTR || errno == EAGAIN)) {
+            poll(&(struct pollfd){.fd = pump->from, .events = POLLIN}, 1, -1);
+            continue;
+        }
+        if (got <= 0)
+            break;
+        pump->bytes += (uint64_t)got;
+        if (deliver(pump, chunk, (size_t)got) < 0 && !pump->filtered) {
+            pump->error = errno == EPIPE ? 0 : errno;
+            break;
+        }
+    }
+    finish_output(pump);
+    return NULL;
+}
+
+void output_pump_wake(struct output_pump *pump, short events)
+{
+    pthread_t thread;
+    pump->state = PUMP_RUNNING;
+    if (!(events & POLLIN)) {
+        finish_output(pump);
+    } else if (start_thread(&thread, pump_output, pump) == 0) {
+        pthread_detach(thread);
+    } else {
+        pump->error = errno;
+        finish_output(pump);
+    }
+}
+
+/* Returns false if the pump is to stop instead. */
+static bool await(const struct input_pump *pump, int fd, short events)
+{
+    struct pollfd watch[] = {{.fd = fd, .events = events}, {.fd = pump->stop, .events = POLLIN}};
+    return TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1)) > 0 && !watch[1].revents;
+}
+
+static size_t count_unread(const struct input_pump *pump)
+{
+    int count = 0;
+    return pump->unread >= 0 && ioctl(pump->unread, FIONREAD, &count) == 0 ? (size_t)count : 0;
+}
+
+/* Ctrl-Z as a plain key, and as the two extended keyboard protocols send it. */
+static bool has_suspend_key(const char *bytes, size_t length)
+{
+    return memchr(bytes, '\032', length) || memmem(bytes, length, "\033[122;", 6) ||
+           memmem(bytes, length, ";122~", 5);
+}
+
+/* Returns how many bytes it took from the user's stream and did not pass on. */
+static size_t copy_input(struct input_pump *pump)
+{
+    char chunk[CHUNK];
+    while (await(pump, pump->from, POLLIN)) {
+        ssize_t got = read(pump->from, chunk, sizeof chunk);
+        if (got < 0 && (errno == EINTR || errno == EAGAIN))
+            continue;
+        if (got <= 0)
+            break;
+        if (pump->unread < 0 && has_suspend_key(chunk, (size_t)got))
+            pump->suspend_key_at = clock_now();
+        for (ssize_t done = 0; done < got;) {
+            ssize_t wrote = write(pump->to, chunk + done, (size_t)(got - done));
+            if (wrote < 0 && (errno != EAGAIN || !await(pump, pump->to, POLLOUT)))
+                return (size_t)(got - done);
+            done += wrote < 0 ? 0 : wrote;
+        }
+    }
+    return 0;
+}
+
+/*
+ * What is read from a pipe cannot be put back. So its contents are lent with tee, and consumed only once
+ * the sandbox has read them. The inner pipe has one slot, which makes "writable" mean "empty".
+ * Returns whether to go on in bulk.
+ */
+static bool lend_input(const struct input_pump *pump)
+{
+    char chunk[CHUNK];
+    if (fcntl(pump->to, F_SETPIPE_SZ, 1) < 0)
+        return true;
+    for (size_t total = 0; total < EXACT_BYTES;) {
+        ssize_t lent =
+            await(pump, pump->from, POLLIN) ? tee(pump->from, pump->to, CHUNK, SPLICE_F_NONBLOCK) : 0;
+        if (lent == 0 || (lent < 0 && errno != EAGAIN))
+            return lent < 0;
+        bool going_on = await(pump, pump->to, POLLOUT);
+        size_t unread = going_on ? 0 : count_unread(pump);
+        if (lent > 0 && (size_t)lent > unread && read(pump->from, chunk, (size_t)lent - unread) < 0)
+            return false;
+        if (!going_on)
+            return false;
+        total += lent > 0 ? (size_t)lent : 0;
+    }
+    fcntl(pump->to, F_SETPIPE_SZ, CHUNK);
+    return true;
+}
+
+static void *pump_input(void *context)
+{
+    struct input_pump *pump = context;
+    struct stat status = {0};
+    fstat(pump->from, &status);
+    off_t start = S_ISREG(status.st_mode) ? lseek(pump->from, 0, SEEK_CUR) : -1;
+    size_t undelivered = !S_ISFIFO(status.st_mode) || lend_input(pump) ? copy_input(pump) : 0;
+    if (pump->unread < 0)
+        return NULL;
+    close_fd(&pump->to);
+    if (start >= 0) {
+        await(pump, -1, 0);
+        off_t position = lseek(pump->from, 0, SEEK_CUR) - (off_t)(undelivered + count_unread(pump));
+        lseek(pump->from, position < start ? start : position, SEEK_SET);
+    }
+    return NULL;
+}
+
+int input_pump_start(struct input_pump *pump)
+{
+    pump->stop = eventfd(0, EFD_CLOEXEC);
+    if (pump->stop < 0 || fcntl(pump->to, F_SETFL, O_NONBLOCK) < 0 ||
+        start_thread(&pump->thread, pump_input, pump) < 0)
+        return fail_errno("cannot pass on the standard input");
+    pump->running = true;
+    return 0;
+}
+
+void input_pump_stop(struct input_pump *pump)
+{
+    if (!pump->running)
+        return;
+    pump->running = false;
+    eventfd_write(pump->stop, 1);
+    /* It can be stuck in a read, if another reader took the bytes that woke it. */
+    uint64_t patience = clock_wall() + 500 * MILLISECOND;
+    struct timespec until = {(time_t)(patience / SECOND), (long)(patience % SECOND)};
+    if (pthread_timedjoin_np(pump->thread, NULL, &until) == 0)
+        close_fd(&pump->stop);
+    else
+        pthread_detach(pump->thread);
+}

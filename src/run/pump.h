@@ -1,0 +1,51 @@
+/*
+ * Pumps carry bytes between cordon's own streams and the sandbox's. The sandbox never gets one of the
+ * host's descriptors: it could reopen it, write back through it, or change the file behind it.
+ *
+ * Each pump has a thread, because a write to the user's stream can block for ever, and the supervisor
+ * must go on enforcing limits meanwhile.
+ */
+#pragma once
+
+#include "run/escape.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum pump_state {
+    PUMP_UNUSED,
+    PUMP_WAITING, /* for its first byte; until then it needs no thread */
+    PUMP_RUNNING,
+    PUMP_DONE,
+};
+
+struct output_pump {
+    _Atomic enum pump_state state;
+    int from, to; /* it owns `from` */
+    int finished; /* an eventfd, written when the state becomes PUMP_DONE */
+    bool filtered;
+    atomic_bool plain_newlines; /* the user's terminal adds carriage returns by itself */
+    struct escape_filter filter;
+    _Atomic uint64_t bytes; /* read so far */
+    atomic_bool mid_line;
+    atomic_int error;
+};
+
+/* Acts on poll's verdict on `from`, while the pump is waiting. */
+void output_pump_wake(struct output_pump *pump, short events);
+
+struct input_pump {
+    bool running;
+    pthread_t thread;
+    int from, to;
+    int unread; /* the sandbox's end of the pipe, to see what it has left there; -1 for a terminal */
+    int stop;   /* an eventfd */
+    _Atomic uint64_t suspend_key_at;
+};
+
+/*
+ * With a pipe, the pump owns `to` and `unread`. From a file or a pipe it takes no more than the sandbox
+ * reads, so that a later reader of the same stream finds the rest. Describes its error.
+ */
+int input_pump_start(struct input_pump *pump);
+void input_pump_stop(struct input_pump *pump);

@@ -1,0 +1,139 @@
+#include "run/readiness.h"
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "confine/landlock.h"
+#include "diff/protocol.h"
+#include "run/run.h"
+
+#include <sys/utsname.h>
+
+/* A check returns 0 with `detail` filled in, or describes what is wrong and returns one of these. */
+enum {
+    FAILED = -1,
+    NOTED = 1,
+};
+
+static int check_kernel(struct buf *detail)
+{
+    struct utsname system;
+    int abi = landlock_abi();
+    if (abi < 0 || uname(&system) < 0)
+        return FAILED;
+    buf_printf(detail, "Linux %s, with Landlock version %d", system.release, abi);
+    return 0;
+}
+
+static int check_programs(struct buf *detail)
+{
+    static const char *const names[] = {INIT_PROGRAM, PROXY_PROGRAM, DIFF_PROGRAM, "profiles"};
+    FOR_EACH (name, names) {
+        AUTO_FREE char *path = shipped_file(*name);
+        if (access(path, X_OK) < 0) {
+            fail_errno("cannot use %s", path);
+            return fail_remedy("It belongs beside the cordon program. Build it with 'make'.");
+        }
+    }
+    buf_printf(detail, "all are beside %s", own_program());
+    return 0;
+}
+
+static int check_state(struct buf *detail)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    if (state_open(&state) < 0)
+        return FAILED;
+    buf_puts(detail, state.path);
+    return 0;
+}
+
+/* Runs cordon itself, and takes what it printed as the error if it fails. */
+static int run_probe(const char *state)
+{
+    AUTO_FREE char *setting = xformat("CORDON_STATE_DIR=%s", state);
+    char *const argv[] = {"cordon",  "run", "--quiet",  "--limit", "wall_time=30s",
+                          "/bin/sh", "-c",  ": >probe", NULL};
+    AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int output = message_attachment("", 0);
+    struct process child;
+    if (process_spawn(&child, own_program(), argv, (char *[]){setting, NULL}, (int[]){null, output, output},
+                      3) < 0)
+        return -1;
+    if (process_wait(&child) == 0)
+        return 0;
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv lines = {0};
+    AUTO_BUF struct buf remedy = {0};
+    lseek(output, 0, SEEK_SET);
+    read_all(output, &text, 4096);
+    strv_split(&lines, after_prefix(buf_text(&text), "cordon: ") ?: text.data, "\n");
+    for (size_t i = 1; i < lines.count; i++)
+        buf_printf(&remedy, "%s%s", i > 1 ? "\n" : "",
+                   after_prefix(lines.items[i], "        ") ?: lines.items[i]);
+    fail("%s", lines.count ? lines.items[0] : "a trial run failed");
+    return fail_remedy("%s", buf_text(&remedy));
+}
+
+/* The only sure test is a real run. It gets a project and a state of its own, on the real state's disk. */
+static int check_sandbox(struct buf *detail)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    if (state_open(&state) < 0)
+        return fail("cannot be tried without a state directory");
+    AUTO_FREE char *scratch = path_join(state.path, "doctor-XXXXXX");
+    AUTO_CLOSE int here = open(".", O_PATH | O_CLOEXEC);
+    if (!mkdtemp(scratch))
+        return fail_errno("cannot write in %s", state.path);
+    AUTO_FREE char *project = path_join(scratch, "project");
+    AUTO_FREE char *inner_state = path_join(scratch, "state");
+    /* The marker keeps a repository around the state directory from being taken for the project. */
+    int result =
+        mkdir(project, 0755) < 0 || chdir(project) < 0 || create_file(AT_FDCWD, ".git", 0644, "", 0) < 0
+            ? fail_errno("cannot make %s", project)
+            : run_probe(inner_state);
+    if (here >= 0 && fchdir(here) < 0)
+        result = fail_errno("cannot return to the current directory");
+    remove_tree(AT_FDCWD, scratch);
+    buf_puts(detail, "a trial run worked, with namespaces, an overlay, seccomp and Landlock");
+    return result;
+}
+
+static int check_keys(struct buf *detail)
+{
+    FOR_EACH (api, apis)
+        if (env_value(api->key_variable))
+            buf_printf(detail, "%s%s is set", detail->length ? ", " : "", api->key_variable);
+    if (detail->length)
+        return 0;
+    fail("no model's key is in the environment");
+    fail_remedy(
+        "To run an agent, export its usual variable, such as ANTHROPIC_API_KEY, or name a key in a policy.");
+    return NOTED;
+}
+
+bool readiness_check(json_t *checks)
+{
+    static const struct {
+        const char *name;
+        int (*check)(struct buf *detail);
+    } rows[] = {
+        {"kernel", check_kernel},   {"programs", check_programs}, {"state", check_state},
+        {"sandbox", check_sandbox}, {"keys", check_keys},
+    };
+    bool ready = true;
+    FOR_EACH (row, rows) {
+        AUTO_BUF struct buf detail = {0};
+        int result = row->check(&detail);
+        const struct error *error = last_error();
+        ready &= result != FAILED;
+        json_array_append_new(
+            checks, json_pack("{s:s, s:s, s:o, s:o}", "name", row->name, "status",
+                              result == FAILED  ? "fail"
+                              : result == NOTED ? "note"
+                                                : "ok",
+                              "detail", json_text(result ? error->message : buf_text(&detail)), "remedy",
+                              json_text(result && *error->remedy ? error->remedy : NULL)));
+    }
+    return ready;
+}

@@ -1,0 +1,7 @@
+/* Whether this host can run sandboxes. */
+#pragma once
+
+#include "base/json.h"
+
+/* Appends {name, status, detail, remedy} for each check. A status is "ok", "note" or "fail". */
+bool readiness_check(json_t *checks);

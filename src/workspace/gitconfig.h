@@ -1,0 +1,19 @@
+/*
+ * Git's configuration files, read here because starting git would cost more than starting the sandbox.
+ * Nothing in them is ever run.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+#define GITCONFIG_MOST_BYTES ((size_t)16 << 20)
+
+/*
+ * Writes the settings in `text` to `clean`, without credentials: no passwords or tokens in URLs, no extra
+ * headers, no credential helpers, no comments. Adds the files that it includes to `includes`. Returns
+ * whether anything secret was dropped; if not, the original can be used as it is.
+ */
+bool gitconfig_scrub(const char *text, size_t length, struct buf *clean, struct strv *includes);
+
+/* Appends a [user] section with the name and email that the user's own settings give for `project`. */
+void gitconfig_add_identity(struct buf *out, const char *project);

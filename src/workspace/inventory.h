@@ -1,0 +1,33 @@
+/*
+ * Which paths the project had when a run began, as a file of 64-bit hashes. It tells a file that the
+ * agent added from one that the user deleted meanwhile. Failures return -1 and set errno.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+#define INVENTORY_ROOT UINT64_C(0x6e6f64726f630001) /* also the file's first word, and so its version */
+
+/* The hash of the entry `name` in the directory whose hash is `parent`. */
+static inline uint64_t inventory_hash(uint64_t parent, const char *name)
+{
+    uint64_t hash = (parent ^ (parent >> 29)) * UINT64_C(0xbf58476d1ce4e5b9);
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
+struct inventory_writer {
+    int fd;
+    int error;
+    size_t count;
+    uint64_t pending[2048];
+};
+
+int inventory_begin(struct inventory_writer *writer, int dir, const char *name);
+void inventory_add(struct inventory_writer *writer, uint64_t hash);
+int inventory_end(struct inventory_writer *writer);
+
+/* Reads the file into `sorted`. */
+int inventory_load(int dir, const char *name, struct buf *sorted);
+bool inventory_contains(const struct buf *sorted, const char *path);

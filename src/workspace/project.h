@@ -1,0 +1,15 @@
+/* The project that a command is about. */
+#pragma once
+
+struct project {
+    char *path;         /* absolute, with links resolved */
+    char *subdirectory; /* the current directory, below `path` */
+};
+
+#define AUTO_PROJECT AUTO(project_free)
+
+/* The git top level around the current directory, else that directory. These describe their errors. */
+int project_find(struct project *project);
+/* Refuses a project that would expose the system, the home directory or cordon's state. */
+int project_check(const struct project *project, const char *state);
+void project_free(struct project *project);

@@ -1,0 +1,30 @@
+/*
+ * The files behind a run's workspace and home, in the run's directory. They are turned into a changeset
+ * when the run ends, and then removed. Functions describe their errors.
+ */
+#pragma once
+
+#include "workspace/changeset.h"
+
+#define STAGE_UPPER "upper" /* the overlay's writable layer */
+#define STAGE_WORK "work"   /* the overlay's scratch space */
+#define STAGE_HOME "home"
+#define STAGE_INVENTORY "inventory"
+#define STAGE_MASK_PREFIX "mask-"
+
+/* Makes the directories. `owner` is -1, or the id to give them. */
+int stage_create(int run, int project, uid_t owner);
+/* Adds a file to the sandbox's home, unless it is there already. */
+int stage_add_to_home(int run, const char *path, const char *text, uid_t owner);
+
+struct capture_input {
+    int run;
+    const char *project;
+    uint64_t started;          /* wall clock */
+    const struct strv *masked; /* sorted */
+};
+
+/* Makes and stores the changeset. Every process of the sandbox must be dead. It can be tried again. */
+int stage_capture(const struct capture_input *input, struct changeset *set);
+/* Removes all but the home, and that too if it is empty. */
+int stage_remove(int run);
