@@ -32,7 +32,7 @@ test:
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
 
 lint: all
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/tidy
 	shellcheck $(SHELL_FILES)
 	$(PYTHON) -m black --quiet --check --diff $(PYTHON_SOURCE) tests
@@ -40,7 +40,7 @@ lint: all
 	$(PYTHON) -m mypy $(PYTHON_SOURCE)
 
 format:
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(PYTHON) -m black --quiet $(PYTHON_SOURCE) tests
 
 bench:

@@ -43,7 +43,15 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', l
 subdir('src')
 
 # The programs run from the build directory, and look for each other and the profiles there.
-executable('cordon', cli_sources, dependencies: core)
+static_launcher = get_option('static_launcher') and not sanitized
+executable(
+  'cordon',
+  cli_sources,
+  include_directories: includes,
+  link_with: core_library,
+  dependencies: static_launcher ? static_libraries : libraries,
+  link_args: static_launcher ? '-static-pie' : [],
+)
 executable('cordon-proxy', proxy_main, dependencies: proxy)
 executable('cordon-diff', diff_main, dependencies: [core, dependency('libgit2')])
 
@@ -53,9 +61,9 @@ executable(
   'cordon-init',
   init_sources,
   include_directories: includes,
-  c_args: ['-fPIE'] + (sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []),
+  c_args: sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : [],
   link_args: '-static-pie',
-  override_options: ['b_sanitize=none', 'b_pie=false'],
+  override_options: 'b_sanitize=none',
 )
 
 subdir('profiles')

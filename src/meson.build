@@ -27,6 +27,7 @@ core_sources = shared_sources + files(
   'base/json.c',
   'base/path.c',
   'base/process.c',
+  'base/release.c',
   'base/units.c',
   'confine/landlock.c',
   'confine/privilege.c',
@@ -78,12 +79,19 @@ core_sources = shared_sources + files(
   'workspace/stage.c',
 )
 
-libraries = [dependency('jansson'), dependency('libsodium'), dependency('yaml-0.1'), dependency('threads')]
-core = declare_dependency(
-  link_with: static_library('core', core_sources, seccomp_filters, dependencies: libraries),
-  include_directories: includes,
-  dependencies: libraries,
-)
+libraries = [dependency('threads')]
+static_libraries = [dependency('threads')]
+foreach name : ['jansson', 'libsodium', 'yaml-0.1']
+  libraries += dependency(name)
+  static_libraries += dependency(name, static: true)
+endforeach
+
+headers = []
+foreach library : libraries
+  headers += library.partial_dependency(compile_args: true)
+endforeach
+core_library = static_library('core', core_sources, seccomp_filters, dependencies: headers)
+core = declare_dependency(link_with: core_library, include_directories: includes, dependencies: libraries)
 
 proxy_libraries = [core, dependency('libevent_core'), dependency('libcurl', version: '>= 7.85')]
 proxy = declare_dependency(

@@ -1,4 +1,4 @@
-/* System call filters. They are compiled when cordon is built, from the lists in seccomp_rules.c. */
+/* System call filters. They are compiled when cordon is built, by seccomp_rules.c. */
 #pragma once
 
 enum seccomp_profile {

@@ -4,14 +4,18 @@
  * Each filter is an allowlist, and any other call fails with ENOSYS, which libraries take as a cue to fall
  * back. A call from another architecture, such as a 32-bit program's, kills the process.
  *
- * libseccomp cannot say "allow, except for these arguments". So each filter is two of its programs, end to
- * end: the first refuses, and wherever it would allow, it jumps to the second, which is the allowlist.
+ * The kernel compiles a filter at every start, so its length is start-up time, and libseccomp spends an
+ * instruction on each call. So libseccomp writes only the rules that look at arguments: one program that
+ * refuses, and one that allows. Between them goes a search over the runs of consecutive allowed numbers.
+ * Each part ends by falling through to the next, and the last answers ENOSYS.
  */
 #include "base/mem.h"
+#include "confine/seccomp_calls.h"
 
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdio.h>
@@ -20,49 +24,6 @@
 #include <sys/personality.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-#define COMPUTE_CALLS                                                                                 \
-    "read write pread64 writev close lseek fstat brk mmap munmap mremap mprotect madvise futex exit " \
-    "exit_group rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall getpid gettid "  \
-    "clock_gettime gettimeofday time getrandom sched_yield "
-
-#define PROXY_CALLS                                                                                    \
-    COMPUTE_CALLS                                                                                      \
-    "readv openat newfstatat statx access faccessat getdents64 fcntl pipe2 eventfd2 poll ppoll "       \
-    "epoll_create1 epoll_ctl epoll_wait epoll_pwait accept4 bind connect shutdown getsockname "        \
-    "getpeername getsockopt setsockopt sendto sendmsg sendmmsg recvfrom recvmsg uname sysinfo getuid " \
-    "geteuid getgid getegid set_robust_list rseq sched_getaffinity nanosleep clock_nanosleep "
-
-/*
- * Left out on purpose: mounts and namespaces, modules, keyrings, BPF, io_uring, perf events, userfaultfd,
- * file handles, fanotify, clocks and quotas. clone3 hides its flags from a filter, and falls back to clone.
- */
-#define SANDBOX_CALLS                                                                                    \
-    PROXY_CALLS                                                                                          \
-    "open openat2 creat close_range dup dup2 dup3 pipe pwrite64 preadv pwritev preadv2 pwritev2 ioctl "  \
-    "sendfile splice tee vmsplice copy_file_range flock fsync fdatasync sync syncfs sync_file_range "    \
-    "fadvise64 readahead fallocate truncate ftruncate stat lstat statfs fstatfs faccessat2 getdents "    \
-    "getcwd chdir fchdir mkdir mkdirat rmdir link linkat unlink unlinkat symlink symlinkat readlink "    \
-    "readlinkat rename renameat renameat2 mknod mknodat chmod fchmod fchmodat chown fchown lchown "      \
-    "fchownat umask utime utimes utimensat futimesat getxattr lgetxattr fgetxattr listxattr llistxattr " \
-    "flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr inotify_init "        \
-    "inotify_init1 inotify_add_watch inotify_rm_watch io_setup io_destroy io_submit io_cancel "          \
-    "io_getevents io_pgetevents select pselect6 epoll_create epoll_pwait2 eventfd signalfd signalfd4 "   \
-    "timerfd_create timerfd_settime timerfd_gettime memfd_create msync mincore mlock mlock2 munlock "    \
-    "mlockall munlockall membarrier pkey_alloc pkey_free pkey_mprotect mbind get_mempolicy "             \
-    "set_mempolicy shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv "       \
-    "msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr listen "              \
-    "accept recvmmsg clone unshare fork vfork execve execveat wait4 waitid kill tkill tgkill pause "     \
-    "pidfd_open pidfd_send_signal rt_sigpending rt_sigtimedwait rt_sigqueueinfo rt_tgsigqueueinfo "      \
-    "rt_sigsuspend alarm getitimer setitimer timer_create timer_settime timer_gettime "                  \
-    "timer_getoverrun timer_delete clock_getres times getrusage getrlimit setrlimit prlimit64 getppid "  \
-    "getpgrp getpgid setpgid getsid setsid getgroups setgroups getresuid getresgid setuid setgid "       \
-    "setreuid setregid setresuid setresgid setfsuid setfsgid capget capset getpriority setpriority "     \
-    "ioprio_get ioprio_set sched_setaffinity sched_getparam sched_setparam sched_getscheduler "          \
-    "sched_setscheduler sched_getattr sched_setattr sched_get_priority_max sched_get_priority_min "      \
-    "sched_rr_get_interval getcpu set_tid_address get_robust_list futex_waitv prctl arch_prctl ptrace "  \
-    "process_vm_readv process_vm_writev seccomp landlock_create_ruleset landlock_add_rule "              \
-    "landlock_restrict_self "
 
 /* The kernel reads these arguments as 32 bits, so a comparison must ignore the rest. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffffU, value)
@@ -129,16 +90,58 @@ static void proxy_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
     RULE(allow, SCMP_ACT_ALLOW, ioctl, INT_IS(1, FIONBIO));
 }
 
-static void allow_calls(scmp_filter_ctx allow, const char *list)
+enum {
+    MOST_CALLS = 1024
+};
+
+static void mark_calls(const char *list, bool allowed[MOST_CALLS])
 {
     char *names = strdup(list);
     for (const char *name = strtok(names, " "); name; name = strtok(NULL, " ")) {
         int number = seccomp_syscall_resolve_name(name);
-        check(number == __NR_SCMP_ERROR ? -ENOSYS : 0, name);
+        check(number == __NR_SCMP_ERROR || number >= MOST_CALLS - 1 ? -ENOSYS : 0, name);
         if (number >= 0) /* otherwise this architecture lacks it */
-            check(seccomp_rule_add(allow, SCMP_ACT_ALLOW, number, 0), name);
+            allowed[number] = true;
     }
     free(names);
+}
+
+static void print_op(struct sock_filter op)
+{
+    printf("    {%#x, %u, %u, %#x},\n", op.code, op.jt, op.jf, op.k);
+}
+
+/*
+ * `edges` are the numbers at which the answer changes, beginning with a change to "allowed". A search over
+ * `count` of them takes `count` instructions; `after` more lie between it and the "allow" at the end.
+ */
+static void print_search(const unsigned *edges, unsigned first, unsigned count, unsigned after)
+{
+    if (count == 0)
+        return;
+    unsigned below = count / 2, above = count - below - 1, middle = first + below,
+             to_allow = count - 1 + after;
+    bool allows_above = middle % 2 == 0;
+    unsigned if_above = above ? below : to_allow + !allows_above,
+             if_below = below ? 0 : to_allow + allows_above;
+    check(if_above > UINT8_MAX || if_below > UINT8_MAX ? -E2BIG : 0, "jump");
+    print_op((struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, edges[middle], (uint8_t)if_above,
+                                          (uint8_t)if_below));
+    print_search(edges, first, below, above + after);
+    print_search(edges, middle + 1, above, after);
+}
+
+static void print_allowlist(const char *list)
+{
+    bool allowed[MOST_CALLS] = {false};
+    unsigned edges[MOST_CALLS], count = 0;
+    mark_calls(list, allowed);
+    for (unsigned number = 0; number < MOST_CALLS; number++)
+        if (allowed[number] != (count % 2 == 1))
+            edges[count++] = number;
+    print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+    print_search(edges, 0, count, 0);
+    print_op((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ALLOW));
 }
 
 static void print_program(scmp_filter_ctx filter, bool falls_through)
@@ -146,7 +149,6 @@ static void print_program(scmp_filter_ctx filter, bool falls_through)
     static struct sock_filter code[BPF_MAXINSNS];
     int fd = memfd_create("filter", MFD_CLOEXEC);
     check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "architecture");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary search");
     check(seccomp_export_bpf(filter, fd), "export");
     ssize_t length = pread(fd, code, sizeof code, 0);
     check(length <= 0 ? -EIO : 0, "read");
@@ -156,7 +158,7 @@ static void print_program(scmp_filter_ctx filter, bool falls_through)
         struct sock_filter op = code[i];
         if (falls_through && op.code == (BPF_RET | BPF_K) && op.k == SCMP_ACT_ALLOW)
             op = (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (unsigned)(count - i - 1));
-        printf("    {%#x, %u, %u, %#x},\n", op.code, op.jt, op.jf, op.k);
+        print_op(op);
     }
     close(fd);
     seccomp_release(filter);
@@ -175,11 +177,11 @@ int main(void)
     FOR_EACH (profile, profiles) {
         scmp_filter_ctx refuse = seccomp_init(SCMP_ACT_ALLOW), allow = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
         check(refuse && allow ? 0 : -ENOMEM, "init");
-        allow_calls(allow, profile->calls);
         if (profile->rules)
             profile->rules(refuse, allow);
         printf("static const struct sock_filter filter_%s[] = {\n", profile->name);
-        print_program(refuse, true);
+        print_program(refuse, true); /* it also checks the architecture */
+        print_allowlist(profile->calls);
         print_program(allow, false);
         puts("};");
     }

@@ -71,6 +71,19 @@ static int tell(struct container *container, uint32_t type, int32_t value, int f
     return last.type == MESSAGE_ERROR ? message_adopt_error(&last) : fail("the sandbox ended during set-up");
 }
 
+/* Some schedulers queue a child behind its parent, and then the two halves of the set-up do not overlap. */
+static void start_on_another_processor(pid_t child)
+{
+    cpu_set_t allowed, others;
+    int current = sched_getcpu();
+    if (current < 0 || sched_getaffinity(0, sizeof allowed, &allowed) < 0 || CPU_COUNT(&allowed) < 2)
+        return;
+    others = allowed;
+    CPU_CLR((size_t)current, &others);
+    if (sched_setaffinity(child, sizeof others, &others) == 0)
+        sched_setaffinity(child, sizeof allowed, &allowed);
+}
+
 int container_start(struct container *container, const struct container_spec *spec)
 {
     if (geteuid() == 0 && privilege_spare_id(HOST_ID_SANDBOX, &container->owner) < 0)
@@ -97,6 +110,7 @@ int container_start(struct container *container, const struct container_spec *sp
         return container_explain_refusal();
     }
     close_fd(&child_end);
+    start_on_another_processor(container->init.pid);
     return map_ids(container) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, -1);
 }
 

@@ -17,7 +17,12 @@ enum {
     CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
     CONTAINER_STAGE,                     /* from root, with a mount of the run's directory */
     CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
-    CONTAINER_READY,                     /* descriptor: the proxy's listening socket, if there is to be one */
+    CONTAINER_READY,                     /* descriptors: those below */
+};
+
+enum {
+    READY_MOUNTS,   /* the mount namespace */
+    READY_LISTENER, /* the proxy's listening socket, if there is to be one */
 };
 
 struct container_spec {

@@ -103,10 +103,15 @@ static int enter(const struct entry *entry)
         return -1;
     if (unshare(CLONE_NEWCGROUP) < 0)
         return fail_errno("cannot create the sandbox's cgroup namespace");
+    const int handed[] = {
+        [READY_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), [READY_LISTENER] = listener};
+    if (handed[READY_MOUNTS] < 0)
+        return fail_errno("cannot open the sandbox's mount namespace");
     /* no_new_privs is what lets a process without capabilities apply the other two. */
     if (privilege_drop() < 0 || restrict_files(entry->init) < 0 || seccomp_enforce(SECCOMP_SANDBOX) < 0)
         return -1;
-    if (message_send_fds(entry->channel, CONTAINER_READY, 0, &listener, entry->spec->listen) < 0)
+    if (message_send_fds(entry->channel, CONTAINER_READY, 0, handed, COUNT(handed) - !entry->spec->listen) <
+        0)
         return fail_errno("the supervisor has gone");
     return become_init(entry->channel, entry->init);
 }

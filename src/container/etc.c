@@ -5,7 +5,6 @@
 #include "base/dir.h"
 #include "base/path.h"
 
-#include <fnmatch.h>
 #include <sys/mount.h>
 
 #define TEXT(macro) QUOTE(macro)
@@ -32,7 +31,6 @@ static const char *const borrowed[] = {
     "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "crypto-policies", "ca-certificates/extracted",
     "groff",           "texmf",
 };
-#define BORROWED_PATTERN "java-*"
 
 static int borrow(const char *name)
 {
@@ -56,9 +54,21 @@ static int borrow(const char *name)
     return S_ISREG(status.st_mode) ? bind_file(source, target) : 0;
 }
 
-static bool is_borrowed_from(const char *borrowed_name, const char *entry)
+/* Debian keeps the settings of /usr/lib/jvm/java-17-openjdk-amd64 in /etc/java-17-openjdk. */
+static int borrow_for_java(void)
 {
-    return *borrowed_name == *entry && path_below(borrowed_name, entry);
+    AUTO_CLOSE int dir = open_directory(AT_FDCWD, "/usr/lib/jvm");
+    AUTO_LISTING struct listing listing = {0};
+    if (dir < 0 || listing_read(&listing, dir) < 0)
+        return 0;
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
+        if (entry->d_type != DT_DIR || !after_prefix(entry->d_name, "java-"))
+            continue;
+        AUTO_FREE char *name = xstrndup(entry->d_name, (size_t)(strrchr(entry->d_name, '-') - entry->d_name));
+        if (borrow(name) < 0 && errno != EEXIST)
+            return fail_errno("cannot mount /etc/%s", name);
+    }
+    return 0;
 }
 
 int etc_build(const char *gitconfig)
@@ -70,16 +80,8 @@ int etc_build(const char *gitconfig)
     if (create_file(AT_FDCWD, "etc/gitconfig", 0444, settings, strlen(settings)) < 0)
         return fail_errno("cannot write /etc/gitconfig");
 
-    AUTO_CLOSE int etc = open_directory(AT_FDCWD, "/etc");
-    AUTO_LISTING struct listing listing = {0};
-    if (etc < 0 || listing_read(&listing, etc) < 0)
-        return fail_errno("cannot list /etc");
-    for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
-        FOR_EACH (name, borrowed)
-            if (is_borrowed_from(*name, entry->d_name) && borrow(*name) < 0)
-                return fail_errno("cannot mount /etc/%s", *name);
-        if (fnmatch(BORROWED_PATTERN, entry->d_name, 0) == 0 && borrow(entry->d_name) < 0)
-            return fail_errno("cannot mount /etc/%s", entry->d_name);
-    }
-    return 0;
+    FOR_EACH (name, borrowed)
+        if (borrow(*name) < 0)
+            return fail_errno("cannot mount /etc/%s", *name);
+    return borrow_for_java();
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/release.h"
 #include "record/live.h"
 #include "run/settle.h"
 
@@ -67,7 +68,8 @@ static void finish(struct run *run)
     /* With nothing left to supervise, a signal may end a write to a stream that nobody reads. */
     sigset_t none;
     sigemptyset(&none);
-    close_fd(&run->note);
+    release_later(take_fd(&run->note));
+    release_now();
     close_fd(&run->record.dir);
     while (read(run->signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
         ;

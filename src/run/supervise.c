@@ -3,7 +3,9 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/release.h"
 #include "record/live.h"
+#include "workspace/stage.h"
 
 #include <signal.h>
 #include <sys/param.h>
@@ -83,9 +85,12 @@ static void on_sandbox(struct loop *loop)
     if (message_receive(run->container.channel, &message) < 0 || message.type == MESSAGE_CLOSED) {
         on_sandbox_gone(run);
         loop->sandbox_is_over = true;
-    } else if (message.type == CONTAINER_READY && !loop->ready) {
+    } else if (message.type == CONTAINER_READY && !loop->ready && message.fd_count >= READY_LISTENER) {
         loop->ready = true;
-        run->gateway.listener = message.fd_count ? take_fd(&message.fds[0]) : -1;
+        release_later(take_fd(&message.fds[READY_MOUNTS]));
+        run->gateway.listener =
+            message.fd_count > READY_LISTENER ? take_fd(&message.fds[READY_LISTENER]) : -1;
+        stage_hold(run->record.dir);
         run_print_banner(run);
     } else if (message.type == JOB_EXITED) {
         run->command_status = message.value;

@@ -188,6 +188,12 @@ static bool strip_userinfo(struct buf *text)
     return stripped;
 }
 
+/* A proxy may be written without a scheme. */
+static bool is_proxy_with_password(const struct cursor *cursor)
+{
+    return streq(cursor->key.data, "proxy") && strchr(cursor->value.data, '@');
+}
+
 static bool is_include(const struct cursor *cursor)
 {
     return streq(cursor->key.data, "path") &&
@@ -203,7 +209,8 @@ bool gitconfig_scrub(const char *text, size_t length, struct buf *clean, struct 
         dropped |= strip_userinfo(&cursor.subsection);
         dropped |= strip_userinfo(&cursor.value);
         if (names_a_secret(cursor.section.data) || names_a_secret(cursor.key.data) ||
-            holds_a_token(cursor.subsection.data) || holds_a_token(cursor.value.data)) {
+            holds_a_token(cursor.subsection.data) || holds_a_token(cursor.value.data) ||
+            is_proxy_with_password(&cursor)) {
             dropped = true;
             continue;
         }

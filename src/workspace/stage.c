@@ -3,6 +3,7 @@
 #include "base/dir.h"
 #include "base/error.h"
 #include "base/path.h"
+#include "base/release.h"
 
 static int give(int dir, const char *name, uid_t owner)
 {
@@ -38,6 +39,25 @@ int stage_add_to_home(int run, const char *path, const char *text, uid_t owner)
     if (dir >= 0 && create_file(dir, path_name(path), 0600, text, strlen(text)) == 0)
         return give(dir, path_name(path), owner) < 0 ? fail_errno("cannot hand over ~/%s", path) : 0;
     return errno == EEXIST ? 0 : fail_errno("cannot write ~/%s for the sandbox", path);
+}
+
+void stage_hold(int run)
+{
+    static const char *const paths[] = {
+        STAGE_UPPER,
+        STAGE_HOME,
+        STAGE_INVENTORY,
+        STAGE_WORK,
+        STAGE_WORK "/work",
+        STAGE_WORK "/work/incompat",
+        STAGE_WORK "/work/incompat/volatile",
+    };
+    FOR_EACH (path, paths) {
+        /* Overlayfs makes its own directories with no permissions at all. */
+        if (after_prefix(*path, STAGE_WORK "/") && fchmodat(run, *path, 0700, 0) < 0)
+            return;
+        release_later(openat(run, *path, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    }
 }
 
 int stage_remove(int run)

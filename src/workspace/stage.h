@@ -26,5 +26,7 @@ struct capture_input {
 
 /* Makes and stores the changeset. Every process of the sandbox must be dead. It can be tried again. */
 int stage_capture(const struct capture_input *input, struct changeset *set);
+/* Once the overlay is mounted: keeps stage_remove from waiting for the disk. See base/release.h. */
+void stage_hold(int run);
 /* Removes all but the home, and that too if it is empty. */
 int stage_remove(int run);

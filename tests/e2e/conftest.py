@@ -1,0 +1,107 @@
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from box import KEY, ORDINARY_ID, Box
+from scripted_model import ScriptedModel, Step
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default="build", help="the build directory to test")
+    parser.addoption("--agents", default="build-agents", help="where scripts/install-agents put the agents")
+
+
+def pytest_configure(config):
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise pytest.UsageError(
+            "Run the tests in a network namespace of their own: scripts/in-own-network ..."
+        )
+    os.umask(0o022)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"CI skips nothing: {report.longrepr}"
+
+
+def remove(path):
+    subprocess.run(["chmod", "-Rf", "u+rwx", path])
+    subprocess.run(["rm", "-rf", path], check=True)
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """On a real disk, and open to the ordinary user, whom the checkout may not be."""
+    path = Path(tempfile.mkdtemp(prefix="cordon-test-", dir="/var/tmp"))
+    path.chmod(0o755)
+    yield path
+    remove(path)
+
+
+@pytest.fixture(scope="session")
+def programs(scratch, pytestconfig):
+    build, path = Path(pytestconfig.getoption("build")), scratch / "programs"
+    shutil.copytree(build / "profiles", path / "profiles")
+    for name in ("cordon", "cordon-init", "cordon-proxy", "cordon-diff"):
+        shutil.copyfile(build / name, path / name)
+        (path / name).chmod(0o755)
+    return path
+
+
+@pytest.fixture(scope="session")
+def agents(scratch, pytestconfig):
+    """The directory that has the real agents' programs."""
+    source = Path(pytestconfig.getoption("agents"), "node_modules")
+    if not source.exists():
+        pytest.skip("the agents are not installed: run scripts/install-agents")
+    (scratch / "agents").mkdir()
+    subprocess.run(["cp", "-a", source, scratch / "agents"], check=True)
+    return scratch / "agents/node_modules/.bin"
+
+
+@pytest.fixture
+def make_box(scratch, programs):
+    boxes = []
+
+    def make(who):
+        if who == "root" and os.geteuid() != 0:
+            pytest.skip("needs root")
+        root = Path(tempfile.mkdtemp(dir=scratch))
+        boxes.append(Box(root, programs, 0 if who == "root" else os.geteuid() or ORDINARY_ID))
+        return boxes[-1]
+
+    yield make
+    for one in boxes:
+        one.close()
+        remove(one.root)
+
+
+@pytest.fixture(params=["user", "root"])
+def box(request, make_box):
+    return make_box(request.param)
+
+
+@pytest.fixture
+def user_box(make_box):
+    return make_box("user")
+
+
+@pytest.fixture
+def root_box(make_box):
+    return make_box("root")
+
+
+@pytest.fixture
+def model(box):
+    """A scripted model, which the built-in model `anthropic` leads to."""
+    server = ScriptedModel(KEY, [Step("scripted reply")])
+    box.env.update(ANTHROPIC_API_KEY=KEY, ANTHROPIC_BASE_URL=server.url)
+    yield server
+    server.close()

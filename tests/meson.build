@@ -1,0 +1,12 @@
+cmocka = dependency('cmocka')
+seccomp = dependency('libseccomp')
+
+foreach name : ['escape', 'gitconfig', 'http', 'policy', 'seccomp', 'text']
+  program = executable(
+    'test-' + name,
+    'unit/@0@.c'.format(name),
+    seccomp_filters,
+    dependencies: [proxy, cmocka, seccomp],
+  )
+  test(name, program)
+endforeach

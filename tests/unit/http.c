@@ -1,0 +1,89 @@
+#include "unit.h"
+
+#include "proxy/http/request.h"
+#include "proxy/model/scrub.h"
+
+#define POST "POST /m/v1/messages?beta=true HTTP/1.1\r\nHost: x\r\n"
+
+static size_t feed(struct http_request *request, const char *text, size_t length, size_t step)
+{
+    size_t at = 0;
+    while (at < length && request->stage < HTTP_COMPLETE)
+        at += http_request_feed(request, text + at, length - at < step ? length - at : step);
+    return at;
+}
+
+TEST(requests_parse_however_they_are_cut)
+{
+    static const char *const texts[] = {
+        POST "X-Thing:  a b \r\nContent-Length: 5\r\n\r\nhelloNEXT",
+        POST "X-Thing: a b\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\nNEXT",
+    };
+    FOR_EACH (text, texts) {
+        for (size_t step = 1; step <= strlen(*text); step++) {
+            AUTO_HTTP_REQUEST struct http_request request = {0};
+            assert_string_equal(*text + feed(&request, *text, strlen(*text), step), "NEXT");
+            assert_int_equal(request.stage, HTTP_COMPLETE);
+            assert_string_equal(request.path, "/m/v1/messages");
+            assert_string_equal(request.query, "beta=true");
+            assert_string_equal(http_request_header(&request, "x-thing"), "a b");
+            assert_string_equal(request.body.data, "hello");
+        }
+    }
+}
+
+TEST(ambiguous_requests_are_refused)
+{
+    static const struct {
+        const char *text;
+        unsigned status;
+    } cases[] = {
+        {"GET / HTTP/1.1\nHost: x\n\n", 400},
+        {"GET  / HTTP/1.1\r\n", 400},
+        {"GET /#a HTTP/1.1\r\n", 400},
+        {"GET / HTTP/2.0\r\n", 400},
+        {"GET / HTTP/1.1\r\n\r\n", 400},
+        {POST "Host: y\r\n\r\n", 400},
+        {POST "A : b\r\n", 400},
+        {POST "A: b\r\n c\r\n", 400},
+        {POST "A: b\rC: d\r\n", 400},
+        {POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\n", 400},
+        {POST "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400},
+        {POST "Content-Length: +1\r\n\r\n", 400},
+        {POST "Content-Length: 67108865\r\n\r\n", 413},
+        {POST "Content-Length: 99999999999999999999999\r\n\r\n", 413},
+        {POST "Transfer-Encoding: gzip, chunked\r\n\r\n", 501},
+        {POST "Transfer-Encoding: chunked\r\n\r\n1;x\r\n", 400},
+        {POST "Transfer-Encoding: chunked\r\n\r\n1\r\nab\r\n", 400},
+        {POST "Transfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\n", 413},
+    };
+    FOR_EACH (one, cases) {
+        AUTO_HTTP_REQUEST struct http_request request = {0};
+        feed(&request, one->text, strlen(one->text), 7);
+        if (request.stage != HTTP_REFUSED || request.refusal_status != one->status)
+            fail_msg("got %u for: %s\n", request.refusal_status, one->text);
+    }
+
+    AUTO_HTTP_REQUEST struct http_request request = {0};
+    AUTO_FREE char *endless = xformat(POST "A: %40000s", "b");
+    feed(&request, endless, strlen(endless), 1000);
+    assert_int_equal(request.refusal_status, 431);
+}
+
+TEST(a_key_is_scrubbed_however_it_is_cut)
+{
+    const char *text = "a sk-sk-made-up-key b sk-made-up-keysk-made-up-key sk-made";
+    for (size_t step = 1; step <= strlen(text); step++) {
+        struct scrubber scrubber = {.secret = "sk-made-up-key"};
+        AUTO_BUF struct buf out = {0};
+        for (size_t at = 0; at < strlen(text); at += step)
+            scrubber_feed(&scrubber, text + at, strnlen(text + at, step), &out);
+        assert_true(has_suffix(out.data, "* ")); /* only a possible start of the key is held back */
+        scrubber_finish(&scrubber, &out);
+        assert_string_equal(out.data, "a sk-************** b **************************** sk-made");
+    }
+}
+
+RUN_TESTS(cmocka_unit_test(requests_parse_however_they_are_cut),
+          cmocka_unit_test(ambiguous_requests_are_refused),
+          cmocka_unit_test(a_key_is_scrubbed_however_it_is_cut))
