@@ -61,7 +61,8 @@ int console_open(struct console *console, struct job_settings *settings, uid_t o
     screen->to = settings->streams[1] == STREAM_TERMINAL   ? 1
                  : settings->streams[2] == STREAM_TERMINAL ? 2
                                                            : 0;
-    screen->filtered = screen->plain_newlines = true;
+    screen->filtered = true;
+    screen->plain_newlines = true;
     console->in_pipeline = S_ISFIFO(status[1].st_mode) || S_ISSOCK(status[1].st_mode);
     console->wanted = settings->foreground = console->terminal == STDIN_FILENO && !console->in_pipeline;
     ioctl(console->terminal, TIOCGWINSZ, &settings->size);

@@ -56,7 +56,7 @@ static void read_comment(struct cursor *cursor)
     char c;
     do {
         c = take(cursor);
-        buf_putc(&cursor->comments, c ?: ' ');
+        buf_putc(&cursor->comments, (char)(c ?: ' '));
     } while (c != '\n');
 }
 

@@ -78,10 +78,25 @@ def test_the_system_is_read_only(box):
     assert attempt(box, "os.chmod('/etc/passwd', 0o666)") == "EROFS"
 
 
-def test_landlock_refuses_what_the_mounts_would_allow(box):
-    # Anyone may make a 0:0 device in a directory of their own. Only the ruleset says no.
-    box.host("mknod whiteout c 0 0; rm whiteout")
-    assert attempt(box, "os.mknod('/tmp/whiteout', 0o20600, 0)") == "EACCES"
+def test_landlock_holds_if_a_descriptor_leads_outside(box):
+    box.write(box.home / "canary", "x")
+    box.write(
+        "receive.py",
+        """import os, socket
+server = socket.create_server('/tmp/socket', family=socket.AF_UNIX)
+print('ready', flush=True)
+_, (outside,), _, _ = socket.recv_fds(server.accept()[0], 1, 1)
+os.stat('canary', dir_fd=outside)
+try: os.open('canary', os.O_RDONLY, dir_fd=outside)
+except PermissionError: print('refused')""",
+    )
+    process = box.start("exec python3 receive.py")
+    outside = os.open(box.home, os.O_RDONLY)
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(f"/proc/{descendants(process.pid)[-1]}/root/tmp/socket")
+        socket.send_fds(client, [b"x"], [outside])
+    os.close(outside)
+    assert process.communicate()[0] == "refused\n"
 
 
 def test_the_filter_refuses_risky_calls(box):

@@ -90,6 +90,7 @@ curses.wrapper(main)""",
     )
     screens = []
     for prefix in ("", "cordon run --quiet "):
+        terminal.screen.reset()
         terminal.type(f"{prefix}python3 screen.py\n")
         terminal.expect("drawn")
         terminal.until(lambda: terminal.screen.cursor.y == 20 and terminal.screen.display[29].strip())

@@ -109,11 +109,11 @@ def test_git_knows_the_user(box):
     box.commit()
     box.write(
         box.home / ".gitconfig",
-        '[user]\nname = "Ünï \\"Q\\""\n[includeIf "gitdir:~/project/"]\npath = work\n',
+        '[user]\nname = "Ünï \\"Q\\" Z"\n[includeIf "gitdir:~/project/"]\npath = work\n',
     )
     box.write(box.home / "work", "[user]\nemail = work@example.test\n[github]\ntoken = canary\n")
     script = "echo x >>README; git commit -qam change; git log -1 --format='%an <%ae>'; git config -l | grep -c canary"
-    assert box.sh(script + " || true") == 'Ünï "Q" <work@example.test>\n0\n'
+    assert box.sh(script + " || true") == 'Ünï "Q" Z <work@example.test>\n0\n'
 
 
 CRASH = "#include <stdlib.h>\nint main(int n, char **v) { char *p = malloc(4); %s }\n"
