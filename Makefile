@@ -27,6 +27,7 @@ demo:
 test:
 	scripts/install-packages build demo test lint
 	scripts/install-agents build-agents
+	scripts/build-guest build-guest
 	$(MAKE) all lint
 	scripts/run-tests build-release
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1

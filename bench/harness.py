@@ -55,9 +55,8 @@ class World:
     def start(self, command: list[str], cwd: Path, **options: Any) -> "subprocess.Popen[str]":
         if self.uid != os.geteuid():
             options.update(user=self.uid, group=self.uid, extra_groups=[])
-        return subprocess.Popen(
-            command, cwd=cwd, env=self.env, stdin=subprocess.DEVNULL, text=True, **options
-        )
+        options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.Popen(command, cwd=cwd, env=self.env, text=True, **options)
 
     def run(self, command: list[str], cwd: Path) -> str:
         process = self.start(command, cwd, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

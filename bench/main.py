@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+import bounds
 import startup
 from harness import ORDINARY_ID, World
 
 BENCHMARKS = [startup.start, startup.large_project, startup.build, startup.memory]
+BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 
 
 def main(build: Path, only: list[str]) -> int:

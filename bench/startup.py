@@ -12,9 +12,7 @@ def bubblewrap(project: Path) -> list[str]:
     links = [
         word
         for name in ("bin", "lib", "lib64")
-        for word in (
-            ["--symlink", f"usr/{name}"] if Path("/", name).is_symlink() else ["--ro-bind-try", f"/{name}"]
-        )
+        for word in (["--symlink", f"usr/{name}"] if Path("/", name).is_symlink() else ["--ro-bind-try", f"/{name}"])
         + [f"/{name}"]
     ]
     system = "--ro-bind /usr /usr --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp".split()
@@ -23,9 +21,7 @@ def bubblewrap(project: Path) -> list[str]:
 
 def start(world: World) -> Iterator[Result]:
     project = world.repository("small")
-    ours, peer = world.medians(
-        [(project, world.sandboxed("/bin/true")), (project, bubblewrap(project))], 12, 40
-    )
+    ours, peer = world.medians([(project, world.sandboxed("/bin/true")), (project, bubblewrap(project))], 12, 40)
     yield Result("start to exit / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.25)
 
 

@@ -29,12 +29,7 @@ class Request:
 
 
 def tool_results(request: Json) -> list[Json]:
-    blocks = [
-        block
-        for turn in request["messages"]
-        if isinstance(turn["content"], list)
-        for block in turn["content"]
-    ]
+    blocks = [block for turn in request["messages"] if isinstance(turn["content"], list) for block in turn["content"]]
     return [block for block in blocks if block["type"] == "tool_result"]
 
 
@@ -44,9 +39,7 @@ def reply_to(request: Json, script: list[Step]) -> Json:
     step = script[min(number, len(script) - 1)] if request.get("tools") else Step("scripted")
     content: list[Json] = [{"type": "text", "text": step.text}]
     if step.tool:
-        content.append(
-            {"type": "tool_use", "id": f"toolu_{number}", "name": step.tool, "input": step.arguments}
-        )
+        content.append({"type": "tool_use", "id": f"toolu_{number}", "name": step.tool, "input": step.arguments})
     return {
         "id": f"msg_{number}",
         "type": "message",
@@ -62,6 +55,7 @@ def reply_to(request: Json, script: list[Step]) -> Json:
 def events_of(reply: Json) -> Iterator[Json]:
     yield {"type": "message_start", "message": {**reply, "content": [], "stop_reason": None}}
     for index, block in enumerate(reply["content"]):
+        start: Json
         if block["type"] == "text":
             start, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
@@ -130,9 +124,7 @@ class ScriptedModel(ThreadingHTTPServer):
             handler.send(200, b'{"input_tokens": 10}')
         elif (asked := json.loads(request.body)).get("stream"):
             events = events_of(reply_to(asked, self.script))
-            handler.stream(
-                f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events
-            )
+            handler.stream(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events)
         else:
             handler.send(200, json.dumps(reply_to(asked, self.script)).encode())
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-#define MESSAGE_MOST_FDS 5
+#define MESSAGE_MOST_FDS 6
 
 /* Every protocol numbers its own types from MESSAGE_FIRST. */
 enum {

@@ -3,41 +3,64 @@
 #include "base/error.h"
 #include "base/fd.h"
 
+#include <linux/sched.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-int process_clone(struct process *child, uint64_t flags)
+int process_clone(struct process *child, uint64_t flags, int cgroup)
 {
     int pidfd = -1;
-    long pid = syscall(SYS_clone, flags | CLONE_PIDFD | SIGCHLD, NULL, &pidfd, NULL, NULL);
+    struct clone_args args = {
+        .flags = flags | CLONE_PIDFD | CLONE_INTO_CGROUP,
+        .pidfd = (uintptr_t)&pidfd,
+        .exit_signal = SIGCHLD,
+        .cgroup = (unsigned)cgroup,
+    };
+    /* The older call where it will do, since containers' filters often refuse the newer. */
+    long pid = cgroup >= 0 ? syscall(SYS_clone3, &args, sizeof args)
+                           : syscall(SYS_clone, flags | CLONE_PIDFD | SIGCHLD, NULL, &pidfd, NULL, NULL);
     if (pid <= 0)
         return (int)pid;
     *child = (struct process){.pid = (pid_t)pid, .pidfd = pidfd};
     return 1;
 }
 
-int process_spawn(struct process *child, const char *program, char *const *argv, char *const *envp,
-                  const int *fds, size_t fd_count)
+int process_spawn(struct process *child, const struct spawn *spawn)
 {
-    if (access(program, X_OK) < 0)
-        return fail_errno("cannot run %s", program);
+    int fds[8];
+    size_t count = spawn->fd_count > 3 ? spawn->fd_count : 3;
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (null < 0 || count > COUNT(fds) || access(spawn->program, X_OK) < 0)
+        return fail_errno("cannot run %s", spawn->program);
+    for (size_t i = 0; i < count; i++)
+        fds[i] = i < spawn->fd_count && spawn->fds[i] >= 0 ? spawn->fds[i] : null;
     pid_t parent = getpid();
-    int side = process_clone(child, 0);
+    int side = process_clone(child, 0, -1);
     if (side != 0)
-        return side < 0 ? fail_errno("cannot start %s", program) : 0;
+        return side < 0 ? fail_errno("cannot start %s", spawn->program) : 0;
 
     /* Other threads may hold locks, so only system calls from here. */
     sigset_t none;
     sigemptyset(&none);
     signal(SIGPIPE, SIG_DFL);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent && keep_only_fds(fds, fd_count) == 0 &&
-        sigprocmask(SIG_SETMASK, &none, NULL) == 0)
-        execve(program, argv, envp);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        (!spawn->own_session || setsid() > 0) && chdir(spawn->directory ?: "/") == 0 &&
+        keep_only_fds(fds, count) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+        execve(spawn->program, spawn->argv, spawn->envp);
     _exit(127);
+}
+
+void raise_descriptor_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
 }
 
 int pidfd_of(pid_t pid)

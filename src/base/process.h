@@ -10,15 +10,27 @@ struct process {
     int pidfd;
 };
 
-/* Like fork, with CLONE_NEW* `flags`: returns 0 in the child, 1 in the parent, -1 with errno. */
-int process_clone(struct process *child, uint64_t flags);
-
 /*
- * Starts a program that dies with the calling thread. `fds` become its descriptors 0, 1, 2, ... and it
- * gets no others. If it cannot be executed, the child exits with 127. Describes its error.
+ * Like fork, with CLONE_NEW* `flags`, and into the version 2 `cgroup` unless that is -1. Returns 0 in the
+ * child, 1 in the parent, -1 with errno.
  */
-int process_spawn(struct process *child, const char *program, char *const *argv, char *const *envp,
-                  const int *fds, size_t fd_count);
+int process_clone(struct process *child, uint64_t flags, int cgroup);
+
+struct spawn {
+    const char *program;
+    char *const *argv, *const *envp;
+    const int
+        *fds; /* its descriptors 0, 1, 2, ...; where one is -1 or missing, /dev/null. It gets no others */
+    size_t fd_count;
+    const char
+        *directory;   /* NULL for "/". Never the project, where `python3 -m` and its like would find code */
+    bool own_session; /* out of reach of the terminal's signals */
+};
+
+/* Starts a program that dies with the calling thread. If it cannot be executed, it exits with 127. */
+int process_spawn(struct process *child, const struct spawn *spawn);
+/* For a process that will hold descriptors for many runs, or for a deep tree. */
+void raise_descriptor_limit(void);
 
 int pidfd_of(pid_t pid);
 int pidfd_signal(int pidfd, int signal_number);

@@ -33,7 +33,7 @@ static void report(const struct review *review, bool as_json)
     if (as_json) {
         json_auto_t *json = json_pack("{s:s, s:O}", "run", id, "changeset", summary);
         json_print(json);
-    } else if (streq(changes_state(&review->record), "empty")) {
+    } else if (streq(record_changes_state(&review->record), "empty")) {
         printf("Run %s changed nothing.\n", id);
     } else {
         printf("Applied run %s: %ju file%s.\n", id, (uintmax_t)files, plural(files));
@@ -55,13 +55,11 @@ static int apply(const struct arguments *arguments)
         return fail_remedy("Review them again: cordon diff %s", id.text);
     }
     /* Someone who forgot to review a newer run must not be told that all is well. */
-    if (!named && streq(changes_state(&review.record), "applied")) {
+    if (!named && streq(record_changes_state(&review.record), "applied")) {
         fail("run %s, which 'diff' last showed, has been applied already", id.text);
         return fail_remedy("Review the latest run with 'cordon diff', or name the run to apply it again.");
     }
-    if (!streq(changes_state(&review.record), "empty") &&
-        (apply_changeset(&review.set, review.project, &id) < 0 ||
-         changes_set_state(&review.record, "applied") < 0))
+    if (!streq(record_changes_state(&review.record), "empty") && review_apply(&review) < 0)
         return -1;
     report(&review, argument(arguments, "json"));
     return 0;

@@ -41,7 +41,8 @@ struct command {
 };
 
 extern const struct command command_run, command_ps, command_show, command_diff, command_apply,
-    command_discard, command_kill, command_doctor;
+    command_discard, command_kill, command_doctor, command_exec, command_log, command_verify, command_halt,
+    command_unhalt, command_gc;
 
 /* Returns 1 if help was asked for. Describes its error. */
 int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv);

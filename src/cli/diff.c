@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "gate/review.h"
+#include "record/audit.h"
 
 #include <signal.h>
 
@@ -30,9 +31,9 @@ static void print_json(const struct review *review)
 static void print_remarks(const struct review *review)
 {
     const char *id = review->record.id.text;
-    if (streq(changes_state(&review->record), "empty"))
+    if (streq(record_changes_state(&review->record), "empty"))
         say("run %s changed nothing", id);
-    else if (streq(changes_state(&review->record), "applied"))
+    else if (streq(record_changes_state(&review->record), "applied"))
         say("run %s has been applied", id);
     if (!record_has_outcome(&review->record, OUTCOME_COMPLETED))
         say("run %s did not complete: its outcome is '%s'", id,
@@ -46,6 +47,9 @@ static int diff(const struct arguments *arguments)
     struct run_id id;
     if (find_run(arguments, &state, &id) < 0 || review_open(&review, &state, &id) < 0)
         return -1;
+    /* Looking changes nothing, so it is allowed even when it cannot be logged. */
+    if (audit_act(&review.record, "diff", json_pack("{s:s}", "digest", review.set.digest.text)) < 0)
+        error_print();
     /* A pager may hold the output for hours, and the changeset's files are open by now. */
     record_unlock(&review.record);
     if (state_set_shown(&state, review.project, &id, review.set.digest.text) < 0)

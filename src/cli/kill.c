@@ -1,25 +1,47 @@
 #include "cli/cli.h"
 
+#include "base/text.h"
 #include "run/kill.h"
 
 #include <stdio.h>
 
-static const struct option_row options[] = {OPTION_JSON, OPTIONS_END};
+static const struct option_row options[] = {
+    {"all", NULL, "Kill every run of yours, live or queued", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
 
-static int kill_one(const struct arguments *arguments)
+static int kill_named(const struct arguments *arguments, struct state *state, struct strv *killed)
+{
+    AUTO_STRV struct strv ids = {0};
+    struct run_id id;
+    if (find_run(arguments, state, &id) < 0)
+        return -1;
+    strv_add(&ids, id.text);
+    return kill_runs(state, &ids, KILL_RUN, killed);
+}
+
+static int kill_command(const struct arguments *arguments)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
-    struct run_id id;
-    int killed = find_run(arguments, &state, &id) < 0 ? -1 : kill_run(&state, &id);
-    if (killed < 0)
+    AUTO_STRV struct strv killed = {0};
+    bool all = argument(arguments, "all") != NULL;
+    if (all == (arguments->operands.count > 0))
+        return fail("'cordon kill' needs either RUN or --all");
+    if (all ? state_open(&state) < 0 || kill_all_runs(&state, KILL_ALL, &killed) < 0
+            : kill_named(arguments, &state, &killed) < 0)
         return -1;
-    json_auto_t *json = killed ? json_pack("{s:[s]}", "killed", id.text) : json_pack("{s:[]}", "killed");
-    if (argument(arguments, "json"))
+    if (argument(arguments, "json")) {
+        json_auto_t *json = json_object();
+        json_set_strv(json, "killed", &killed);
         json_print(json);
-    else
-        printf(killed ? "Killed run %s.\n" : "Run %s was already over.\n", id.text);
+    } else if (all) {
+        printf("Killed %zu run%s.\n", killed.count, plural(killed.count));
+    } else {
+        puts(killed.count ? "Killed." : "It was already over.");
+    }
     return 0;
 }
 
-const struct command command_kill = {"kill", "RUN",   "End a run at once, and keep its changes", options, 1,
-                                     1,      kill_one};
+const struct command command_kill = {
+    "kill", "RUN | --all", "End a run at once, and keep its changes", options, 0, 1, kill_command};

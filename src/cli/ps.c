@@ -1,17 +1,15 @@
 #include "cli/cli.h"
 
-#include "base/clock.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "record/index.h"
-#include "record/live.h"
-#include "record/record.h"
+#include "run/settle.h"
 
 #include <stdio.h>
 
 enum {
     RECENT = 20,
-    COMMAND_WIDTH = 48,
+    COMMAND_WIDTH = 36,
 };
 
 static const struct option_row options[] = {
@@ -49,6 +47,23 @@ static int gather(json_t *runs, const struct state *state, bool all)
     return 0;
 }
 
+#define ROW "%-12s  %-10s  %-9s  %-11s  %-11s  %-10s  %-9s  %-10s  %-10s  "
+
+/* "used/allowed": for a live run what it has now, and otherwise its total or peak. */
+static struct quantity against_limit(const json_t *run, enum limit limit)
+{
+    const struct limit_info *row = &limit_table[limit];
+    const json_t *usage = json_object_get(run, "usage_now") ?: json_object_get(run, "usage");
+    uint64_t used = amount_from_json(limit, json_object_get(usage, row->name));
+    uint64_t allowed = amount_from_json(limit, json_object_get(json_object_get(run, "limits"), row->name));
+    struct quantity cell;
+    snprintf(cell.text, sizeof cell.text, "%s%s%s",
+             used == UNLIMITED ? "-" : units_format_word(row->unit, used).text,
+             allowed == UNLIMITED ? "" : "/",
+             allowed == UNLIMITED ? "" : units_format_word(row->unit, allowed).text);
+    return cell;
+}
+
 static void print_row(const json_t *run)
 {
     AUTO_STRV struct strv words = {0};
@@ -64,24 +79,31 @@ static void print_row(const json_t *run)
                               : streq(state, "pending")
                                   ? xformat("%ju pending", (uintmax_t)json_get_number(changeset, "files"))
                                   : xstrdup(state);
-    uint64_t started = json_get_number(run, "started_ns"), now = clock_wall();
-    printf("%-12s  %-12s  %-9s  %-7s  %-11s  %.*s%s\n", json_get_text_or_empty(run, "id"),
-           json_get_text(run, "name") ?: "-", json_get_text_or_empty(run, "outcome"),
-           units_format(UNIT_DURATION, (now > started ? now - started : 0) / SECOND * SECOND + SECOND).text,
-           changes, (int)shown, command, command[shown] ? "..." : "");
+    AUTO_FREE char *line =
+        xformat(ROW "%.*s%s", json_get_text_or_empty(run, "id"), json_get_text(run, "name") ?: "-",
+                json_get_text_or_empty(run, "outcome"), against_limit(run, LIMIT_WALL_TIME).text,
+                against_limit(run, LIMIT_CPU_TIME).text, against_limit(run, LIMIT_MEMORY).text,
+                against_limit(run, LIMIT_PROCESSES).text, against_limit(run, LIMIT_DISK).text, changes,
+                (int)shown, command, command[shown] ? "..." : "");
+    print_visible(line);
+    putchar('\n');
 }
 
 static int ps(const struct arguments *arguments)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
     json_auto_t *runs = json_array();
-    if (state_open(&state) < 0 || gather(runs, &state, argument(arguments, "all")) < 0)
+    if (state_open(&state) < 0)
+        return -1;
+    settle_sweep(&state, SETTLE_IN_PASSING);
+    if (gather(runs, &state, argument(arguments, "all")) < 0)
         return -1;
     if (argument(arguments, "json")) {
         json_print(runs);
         return 0;
     }
-    printf("%-12s  %-12s  %-9s  %-7s  %-11s  %s\n", "RUN", "NAME", "OUTCOME", "AGE", "CHANGES", "COMMAND");
+    printf(ROW "COMMAND\n", "RUN", "NAME", "OUTCOME", "TIME", "CPU", "MEMORY", "PROCESSES", "DISK",
+           "CHANGES");
     for (size_t i = 0; i < json_array_size(runs); i++)
         print_row(json_array_get(runs, i));
     return 0;

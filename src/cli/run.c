@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include "base/fd.h"
 #include "record/index.h"
 #include "run/run.h"
 
@@ -10,6 +11,10 @@ static const struct option_row options[] = {
     {"limit", "NAME=VALUE", "Set a limit, such as wall_time=10m", true},
     {"env", "NAME[=VALUE]", "Set a variable inside, or pass one in", true},
     {"read", "PATH", "Show this file or directory inside, read-only", true},
+    {"from", "RUN", "Go on from that run's changes and home", false},
+    {"detach", NULL, "Run in the background, and print the run's id", false},
+    {"record", "FILE", "Write the run's record there at the end", false},
+    {"audit-key", "FILE", "Sign the audit log with this Ed25519 key", false},
     {"quiet", NULL, "Print no banner, and no summary unless the run is cut short", false},
     OPTIONS_END,
 };
@@ -18,10 +23,8 @@ static const struct {
     const char *option;
     int (*apply)(struct policy *policy, const char *value);
 } layers[] = {
-    {"model", policy_grant_model},
-    {"limit", policy_set_limit},
-    {"env", policy_set_variable},
-    {"read", policy_grant_read},
+    {"model", policy_grant_model}, {"limit", policy_set_limit},           {"env", policy_set_variable},
+    {"read", policy_grant_read},   {"audit-key", policy_set_signing_key},
 };
 
 static int build_policy(struct policy *policy, const struct arguments *arguments, const char *project)
@@ -38,16 +41,65 @@ static int build_policy(struct policy *policy, const struct arguments *arguments
     return 0;
 }
 
-static int run(const struct arguments *arguments)
+/* A variable's value may be a secret, so it is not repeated. */
+static void remember_flags(struct strv *flags, const struct arguments *arguments)
+{
+    for (size_t i = 0; i < arguments->options.count; i += 2) {
+        const char *name = arguments->options.items[i], *value = arguments->options.items[i + 1];
+        bool shapes_policy = streq(name, "policy");
+        FOR_EACH (layer, layers)
+            shapes_policy |= streq(layer->option, name);
+        if (!shapes_policy)
+            continue;
+        const char *equals = streq(name, "env") ? strchr(value, '=') : NULL;
+        strv_take(flags, xformat("--%s", name));
+        strv_take(flags, equals ? xformat("%.*s=...", (int)(equals - value), value) : xstrdup(value));
+    }
+}
+
+static int execute(const struct arguments *arguments, int record_file, json_t **record)
 {
     static struct run_options request;
     request.command = arguments->operands;
     request.name = argument(arguments, "name");
+    request.from = argument(arguments, "from");
     request.quiet = argument(arguments, "quiet") != NULL;
+    request.detach = argument(arguments, "detach") != NULL;
+    remember_flags(&request.flags, arguments);
     if ((request.name && index_check_name(request.name) < 0) || project_find(&request.project) < 0 ||
         build_policy(&request.policy, arguments, request.project.path) < 0)
         return -1;
-    return run_execute(&request);
+    /* A caller that waits for the end of a pipe must not wait for a run in the background. */
+    if (request.detach) {
+        unsigned kept = record_file < 0 ? STDERR_FILENO : (unsigned)record_file;
+        close_range(STDERR_FILENO + 1, kept - 1, 0);
+        close_range(kept + 1, ~0U, 0);
+    }
+    return run_execute(&request, record);
+}
+
+/* Even a refusal leaves a record there, so that a script can always read an outcome. */
+static int write_record(int file, const json_t *record)
+{
+    struct error cause = *last_error();
+    json_auto_t *refusal = json_pack("{s:i, s:n, s:s, s:n, s:i, s:o}", "format", RECORD_FORMAT, "id",
+                                     "outcome", outcome_name(OUTCOME_ERROR), "limit", "exit_code",
+                                     STATUS_ERROR, "reason", json_text(cause.message));
+    AUTO_BUF struct buf line = {0};
+    json_add_line(&line, record ?: refusal);
+    return write_all(file, line.data, line.length) < 0 ? fail_errno("--record: cannot write the record") : 0;
+}
+
+static int run(const struct arguments *arguments)
+{
+    /* Emptied now, so that an earlier run's record cannot pass for this one's if the supervisor dies. */
+    const char *path = argument(arguments, "record");
+    AUTO_CLOSE int file = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) : -1;
+    if (path && file < 0)
+        return fail_errno("--record: cannot write %s", path);
+    json_t *record = NULL;
+    int status = execute(arguments, file, &record);
+    return path && write_record(file, record) < 0 ? -1 : status;
 }
 
 const struct command command_run = {

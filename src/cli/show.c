@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "policy/limits.h"
-#include "record/record.h"
+#include "run/settle.h"
 
 #include <stdio.h>
 
@@ -60,19 +60,25 @@ static void print_usage(const json_t *run)
         if (allowed != UNLIMITED)
             buf_printf(&text, "%s%s", used == UNLIMITED ? "at most " : "",
                        units_format(row->unit, allowed).text);
+        const char *enforcer = json_get_text(json_object_get(run, "enforced_by"), row->name);
+        if (enforcer)
+            buf_printf(&text, " (%s)", enforcer);
         print_line(row->name, text.data);
     }
 }
 
 static int show(const struct arguments *arguments)
 {
-    static const char *const plain[] = {"name", "project",   "started",   "ended",
+    static const char *const plain[] = {"name", "from",      "project",   "started", "ended",
                                         "role", "principal", "isolation", "gate"};
     static const char *const lists[] = {"models", "hidden", "layers"};
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;
-    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0)
+    if (find_run(arguments, &state, &id) < 0)
+        return -1;
+    settle_sweep(&state, SETTLE_IN_PASSING);
+    if (record_open(&record, &state, &id) < 0)
         return -1;
     if (argument(arguments, "json")) {
         json_print(record.json);
@@ -85,6 +91,7 @@ static int show(const struct arguments *arguments)
         print_line(*key, json_get_text(record.json, *key));
     print_changes(json_object_get(record.json, "changeset"));
     print_usage(record.json);
+    print_line("audit head", json_get_text(json_object_get(record.json, "audit"), "head"));
     FOR_EACH (key, lists)
         print_list(record.json, *key);
     return 0;

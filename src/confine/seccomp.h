@@ -1,11 +1,26 @@
 /* System call filters. They are compiled when cordon is built, by seccomp_rules.c. */
 #pragma once
 
+#include <stdint.h>
+
 enum seccomp_profile {
     SECCOMP_SANDBOX,
     SECCOMP_PROXY,
     SECCOMP_COMPUTE, /* memory, and the descriptors that it already has */
 };
 
-/* Binds this thread and its future children. Needs no_new_privs. Describes its error. */
+/*
+ * Binds this thread and its future children. Needs no_new_privs. Describes its error. For SECCOMP_SANDBOX it
+ * returns a descriptor, on which each large fallocate waits for an answer.
+ */
 int seccomp_enforce(enum seccomp_profile profile);
+
+struct held_call {
+    uint64_t id;
+    uint64_t arguments[6];
+};
+
+/* Fails, with errno, if the caller has gone meanwhile. */
+int seccomp_receive(int listener, struct held_call *call);
+/* Lets the call go ahead if `error` is 0. Only its registers may be judged: its memory can still change. */
+void seccomp_answer(int listener, const struct held_call *call, int error);

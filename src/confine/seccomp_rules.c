@@ -66,6 +66,13 @@ static void sandbox_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
     FOR_EACH (request, requests)
         RULE(refuse, SCMP_ACT_ERRNO(EPERM), ioctl, INT_IS(1, *request));
 
+    /* Taking disk space without writing to it: the supervisor is asked, and XFS's older ways are closed. */
+    static const unsigned reservations[] = {0x40305828 /* RESVSP */, 0x4030582a /* RESVSP64 */,
+                                            0x40305839 /* ZERO_RANGE */};
+    RULE(refuse, SCMP_ACT_NOTIFY, fallocate, SCMP_CMP(3, SCMP_CMP_GT, 65536, 0));
+    FOR_EACH (request, reservations)
+        RULE(refuse, SCMP_ACT_ERRNO(ENOTTY), ioctl, INT_IS(1, *request));
+
     /* Not AF_VSOCK above all, which no network namespace contains. */
     allow_ip_sockets(allow);
     RULE(allow, SCMP_ACT_ALLOW, socket, INT_IS(0, AF_UNIX));
@@ -174,6 +181,7 @@ int main(void)
         {"proxy", PROXY_CALLS, proxy_rules},
         {"compute", COMPUTE_CALLS, NULL},
     };
+    check(seccomp_api_set(5), "API level"); /* whatever the kernel that builds this can do */
     FOR_EACH (profile, profiles) {
         scmp_filter_ctx refuse = seccomp_init(SCMP_ACT_ALLOW), allow = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
         check(refuse && allow ? 0 : -ENOMEM, "init");

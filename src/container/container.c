@@ -60,9 +60,9 @@ static int map_ids(const struct container *container)
 }
 
 /* A child that failed has gone, and has left its reason in the channel. */
-static int tell(struct container *container, uint32_t type, int32_t value, int fd)
+static int tell(struct container *container, uint32_t type, int32_t value, const int *fds, size_t count)
 {
-    if (message_send_fds(container->channel, type, value, &fd, fd >= 0) == 0)
+    if (message_send_fds(container->channel, type, value, fds, count) == 0)
         return 0;
     if (errno != EPIPE && errno != ECONNRESET)
         return fail_errno("cannot reach the sandbox");
@@ -100,7 +100,10 @@ int container_start(struct container *container, const struct container_spec *sp
     container->channel = ends[0];
     AUTO_CLOSE int child_end = ends[1];
 
-    int side = process_clone(&container->init, NAMESPACES);
+    int side = process_clone(&container->init, NAMESPACES, spec->cgroup);
+    container->in_cgroup = side > 0 && spec->cgroup >= 0;
+    if (side < 0 && spec->cgroup >= 0)
+        side = process_clone(&container->init, NAMESPACES, -1);
     if (side == 0) {
         close(ends[0]); /* so that the supervisor's death shows as the end of the channel */
         container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1});
@@ -111,7 +114,7 @@ int container_start(struct container *container, const struct container_spec *sp
     }
     close_fd(&child_end);
     start_on_another_processor(container->init.pid);
-    return map_ids(container) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, -1);
+    return map_ids(container) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, NULL, 0);
 }
 
 /*
@@ -127,7 +130,7 @@ int container_send_stage(struct container *container, int run)
         fail_errno("cannot mount the run's directory");
         return fail_remedy("Root needs CAP_SYS_ADMIN for this. Without it, run cordon as an ordinary user.");
     }
-    return tell(container, CONTAINER_STAGE, 0, tree);
+    return tell(container, CONTAINER_STAGE, 0, &tree, tree >= 0);
 }
 
 static int exit_at_once(void *unused)
@@ -197,7 +200,31 @@ int container_open_view(struct container *container, const struct view *view, in
 
 int container_send_view(struct container *container, int tree, bool masked)
 {
-    return tell(container, CONTAINER_VIEW, masked, tree);
+    return tell(container, CONTAINER_VIEW, masked, &tree, tree >= 0);
+}
+
+int container_send_cgroups(struct container *container, const struct cgroup *cgroup)
+{
+    AUTO_MESSAGE struct message entrances = {0};
+    if (!container->in_cgroup && cgroup_open_entrances(cgroup, entrances.fds, &entrances.fd_count) < 0)
+        return -1;
+    return tell(container, CONTAINER_CGROUPS, 0, entrances.fds, entrances.fd_count);
+}
+
+void container_narrow_processors(const struct container *container, uint64_t count)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
+        return;
+    /* Which ones goes by the pid, so that sandboxes do not all crowd onto the first. */
+    size_t spare = (size_t)CPU_COUNT(&allowed), skipped = (size_t)container->init.pid % spare;
+    for (size_t cpu = 0; (uint64_t)CPU_COUNT(&allowed) > count; cpu = (cpu + 1) % CPU_SETSIZE) {
+        if (CPU_ISSET(cpu, &allowed) && skipped)
+            skipped--;
+        else
+            CPU_CLR(cpu, &allowed);
+    }
+    sched_setaffinity(container->init.pid, sizeof allowed, &allowed);
 }
 
 int container_destroy(struct container *container)

@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/process.h"
+#include "container/cgroup.h"
 #include "container/layout.h"
 #include "init/protocol.h"
 
@@ -17,12 +18,16 @@ enum {
     CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
     CONTAINER_STAGE,                     /* from root, with a mount of the run's directory */
     CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
+    CONTAINER_CGROUPS,                   /* descriptors: the entrances, if it is not in its groups yet */
     CONTAINER_READY,                     /* descriptors: those below */
 };
 
 enum {
-    READY_MOUNTS,   /* the mount namespace */
-    READY_LISTENER, /* the proxy's listening socket, if there is to be one */
+    READY_MOUNTS, /* the mount namespace */
+    READY_PROC,
+    READY_TMP,
+    READY_ALLOCATIONS, /* see seccomp_enforce */
+    READY_LISTENER,    /* the proxy's listening socket, if there is to be one */
 };
 
 struct container_spec {
@@ -30,11 +35,14 @@ struct container_spec {
     const char *stage;     /* the run's directory */
     const char *gitconfig; /* more for /etc/gitconfig */
     bool listen;
+    int cgroup;                          /* to be born in, or -1 */
+    uint64_t most_temporary, most_tasks; /* or UNLIMITED */
 };
 
 struct container {
     struct process init;
     int channel;
+    bool in_cgroup;
     uid_t owner; /* the sandbox's id on the host when root started it, else -1: it is the user's own */
     struct {
         uid_t uid;
@@ -54,6 +62,9 @@ int container_send_stage(struct container *container, int run);
 /* Opens a view as the sandbox will have it, to be searched. `*tree` is for container_send_view. */
 int container_open_view(struct container *container, const struct view *view, int *tree);
 int container_send_view(struct container *container, int tree, bool masked);
+int container_send_cgroups(struct container *container, const struct cgroup *cgroup);
+/* Starts it off on this many processors. It can widen that again, so this is no bound by itself. */
+void container_narrow_processors(const struct container *container, uint64_t count);
 /* Kills it if need be, and returns once every process is dead. Returns init's wait status, or -1. */
 int container_destroy(struct container *container);
 

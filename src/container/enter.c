@@ -10,6 +10,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define HOSTNAME "cordon"
@@ -75,6 +76,27 @@ static int restrict_files(int init)
     return landlock_enforce(&ruleset);
 }
 
+static int enter_limits(const struct entry *entry)
+{
+    AUTO_MESSAGE struct message entrances;
+    if (message_expect(entry->channel, CONTAINER_CGROUPS, 0, &entrances) < 0)
+        return -1;
+    for (size_t i = 0; i < entrances.fd_count; i++)
+        if (write_all(entrances.fds[i], "0", 1) < 0)
+            return fail_errno("cannot enter the sandbox's cgroup");
+    /* Only now, so that its own group is the root of what it sees. */
+    if (unshare(CLONE_NEWCGROUP) < 0)
+        return fail_errno("cannot create the sandbox's cgroup namespace");
+    /* In a user namespace, this counts the tasks of that namespace alone. */
+    struct rlimit tasks;
+    if (getrlimit(RLIMIT_NPROC, &tasks) == 0 && entry->spec->most_tasks < tasks.rlim_max) {
+        tasks.rlim_cur = tasks.rlim_max = entry->spec->most_tasks;
+        if (setrlimit(RLIMIT_NPROC, &tasks) < 0)
+            return fail_errno("cannot bound the sandbox's processes");
+    }
+    return 0;
+}
+
 static int become_init(int channel, int init)
 {
     static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
@@ -99,16 +121,21 @@ static int enter(const struct entry *entry)
     if (listener < 0 || take_identity(entry) < 0)
         return -1;
     /* Mounting needs the capabilities that come with the new user namespace, and Landlock forbids it. */
-    if (rootfs_enter(entry) < 0)
+    if (rootfs_enter(entry) < 0 || enter_limits(entry) < 0)
         return -1;
-    if (unshare(CLONE_NEWCGROUP) < 0)
-        return fail_errno("cannot create the sandbox's cgroup namespace");
-    const int handed[] = {
-        [READY_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC), [READY_LISTENER] = listener};
-    if (handed[READY_MOUNTS] < 0)
-        return fail_errno("cannot open the sandbox's mount namespace");
-    /* no_new_privs is what lets a process without capabilities apply the other two. */
-    if (privilege_drop() < 0 || restrict_files(entry->init) < 0 || seccomp_enforce(SECCOMP_SANDBOX) < 0)
+    int handed[] = {
+        [READY_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
+        [READY_PROC] = open_directory(AT_FDCWD, "/proc"),
+        [READY_TMP] = open_directory(AT_FDCWD, "/tmp"),
+        [READY_LISTENER] = listener,
+    };
+    if (handed[READY_MOUNTS] < 0 || handed[READY_PROC] < 0 || handed[READY_TMP] < 0)
+        return fail_errno("cannot open the sandbox for its supervisor");
+    /* no_new_privs is what lets a process without capabilities apply the next two. */
+    if (privilege_drop() < 0 || restrict_files(entry->init) < 0)
+        return -1;
+    handed[READY_ALLOCATIONS] = seccomp_enforce(SECCOMP_SANDBOX);
+    if (handed[READY_ALLOCATIONS] < 0)
         return -1;
     if (message_send_fds(entry->channel, CONTAINER_READY, 0, handed, COUNT(handed) - !entry->spec->listen) <
         0)

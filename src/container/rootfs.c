@@ -8,6 +8,7 @@
 #include "base/path.h"
 
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 
 int bind_file(const char *source, const char *target)
@@ -15,12 +16,18 @@ int bind_file(const char *source, const char *target)
     return mknod(target, S_IFREG | 0444, 0) < 0 ? -1 : mount(source, target, NULL, MS_BIND, NULL);
 }
 
-static int make_root(void)
+static int make_root(uint64_t most_bytes)
 {
+    /* A tmpfs with no size keeps no count, so even "unlimited" is a number. */
+    uint64_t bytes = MIN(most_bytes, (uint64_t)1 << 50);
+    AUTO_FREE char *size = xformat("%ju", (uintmax_t)bytes);
+    AUTO_FREE char *inodes = xformat("%ju", (uintmax_t)MIN(bytes / 512, UINT32_MAX));
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return fail_errno("cannot detach the sandbox's mounts from the host's");
     AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "size", size, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "nr_inodes", inodes, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return fail_errno("cannot make the sandbox's root");
     AUTO_CLOSE int root = fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
@@ -108,7 +115,7 @@ static int seal(void)
 int rootfs_enter(const struct entry *entry)
 {
     umask(0);
-    if (make_root() < 0 || make_directories() < 0 || make_devices() < 0)
+    if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 || make_devices() < 0)
         return container_explain_refusal();
     if (etc_build(entry->spec->gitconfig) < 0 || views_mount(entry) < 0)
         return -1;

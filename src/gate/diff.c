@@ -103,9 +103,10 @@ static int start_helper(struct printer *printer)
         return fail_errno("cannot start " DIFF_PROGRAM);
     printer->channel = ends[0];
     AUTO_CLOSE int its_end = ends[1];
-    AUTO_CLOSE int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
     AUTO_FREE char *program = shipped_file(DIFF_PROGRAM);
-    return process_spawn(&printer->helper, program, argv, envp, (int[]){its_end, its_end, null}, 3);
+    struct spawn spawn = {
+        .program = program, .argv = argv, .envp = envp, .fds = (int[]){its_end, its_end, -1}, .fd_count = 3};
+    return process_spawn(&printer->helper, &spawn);
 }
 
 static int compare(struct printer *printer, const struct version *old, const struct version *new,

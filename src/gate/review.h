@@ -20,10 +20,8 @@ struct review {
 int review_open(struct review *review, const struct state *state, const struct run_id *id);
 void review_close(struct review *review);
 
-/* "empty", "pending", "applied" or "discarded". */
-const char *changes_state(const struct record *record);
-/* Also notes the time, under the state's name. */
-int changes_set_state(struct record *record, const char *state);
+/* Logs the act, and then applies the changes. If it cannot be logged, nothing is written. */
+int review_apply(struct review *review);
 /* Removes the changeset and the sandbox's home, for good. The record stays. */
 int changes_discard(const struct state *state, const struct run_id *id);
 

@@ -10,6 +10,7 @@ struct job {
     pid_t pid;
     int terminal; /* the slave side, or -1 */
     uint64_t deadline;
+    bool paused;
 };
 
 /* Acts on a JOB_START. Describes its error; a command that cannot be executed exits with 126 or 127. */

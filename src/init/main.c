@@ -4,6 +4,9 @@
  * It is a program of its own so that nothing of the supervisor's memory, keys included, is ever in the
  * sandbox. It starts fully confined. It has no signal handlers and cannot be traced, so the command can
  * neither signal it nor reach its channel.
+ *
+ * For `cordon exec` it forks. The copy leads a session of its own, and does for that one command, on the
+ * caller's channel, what init does for the whole sandbox.
  */
 #include "base/clock.h"
 #include "base/fd.h"
@@ -12,17 +15,43 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+static void signal_all(const struct job *job, int signal_number)
+{
+    kill(getpid() == 1 ? -1 : -job->pid, signal_number);
+}
+
+static uint64_t duration_of(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_usec * 1000;
+}
+
+/* The supervisor reads the workspace as soon as it hears, so nothing may be left to write there. */
+static struct job_usage end_all_processes(void)
+{
+    struct job_usage usage = {.processes = 1};
+    struct rusage children;
+    while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
+        ;
+    kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) >= 0)
+        usage.processes++;
+    if (getrusage(RUSAGE_CHILDREN, &children) == 0) {
+        usage.cpu_time = duration_of(children.ru_utime) + duration_of(children.ru_stime);
+        usage.largest_resident = (uint64_t)children.ru_maxrss * 1024;
+    }
+    return usage;
+}
+
 static _Noreturn void finish(struct job *job, uint32_t type, int value)
 {
-    /* The supervisor reads the workspace as soon as it hears, so nothing may be left to write there. */
-    kill(-1, SIGKILL);
-    while (waitpid(-1, NULL, __WALL) >= 0 || errno == EINTR)
-        ;
+    struct job_usage usage = getpid() == 1 ? end_all_processes() : (struct job_usage){0};
+    usage.processes -= type == JOB_EXPIRED; /* then the command itself was among those killed */
     close_fd(&job->terminal);
-    message_send(job->channel, type, value);
+    message_send_body(job->channel, type, value, &usage, sizeof usage);
     _exit(0);
 }
 
@@ -30,33 +59,57 @@ static void on_signal(struct job *job, int signals)
 {
     struct signalfd_siginfo info;
     if (read(signals, &info, sizeof info) == sizeof info && info.ssi_signo == SIGWINCH)
-        kill(-job->pid, SIGWINCH); /* the terminal tells init while the job is in the background */
+        kill(-job->pid,
+             SIGWINCH); /* the terminal tells its session's leader while the job is in the background */
 
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
-        if (pid == job->pid && WIFSTOPPED(status))
-            message_send(job->channel, JOB_STOPPED, WSTOPSIG(status));
-        else if (pid == job->pid)
+        if (pid == job->pid && !WIFSTOPPED(status))
             finish(job, JOB_EXITED, status);
+        if (pid == job->pid && !job->paused)
+            message_send(job->channel, JOB_STOPPED, WSTOPSIG(status));
     }
 }
 
-static void on_message(const struct job *job)
+/* In the copy, this returns with `job` as the new command. */
+static void on_exec(struct job *job, struct message *request)
+{
+    if (request->fd_count < 2)
+        return;
+    AUTO_CLOSE int caller = take_fd(&request->fds[--request->fd_count]);
+    pid_t copy = fork();
+    if (copy < 0) {
+        fail_errno("cannot start a process in the sandbox");
+        message_send_error(caller);
+    }
+    if (copy != 0)
+        return;
+    close_fd(&job->channel);
+    close_fd(&job->terminal);
+    *job = (struct job){.channel = take_fd(&caller)};
+    if (setsid() < 0 || job_start(job, request) < 0) {
+        message_send_error(job->channel);
+        _exit(STATUS_ERROR);
+    }
+}
+
+static void on_message(struct job *job)
 {
     AUTO_MESSAGE struct message message;
-    if (message_receive(job->channel, &message) < 0)
-        _exit(STATUS_ERROR);
-    switch (message.type) {
+    switch (message_receive(job->channel, &message) < 0 ? MESSAGE_CLOSED : message.type) {
     case JOB_FOREGROUND:
         job_bring_to_foreground(job);
         break;
     case JOB_PAUSE:
-        kill(-1, SIGSTOP);
-        break;
     case JOB_RESUME:
-        kill(-1, SIGCONT);
+        job->paused = message.type == JOB_PAUSE;
+        signal_all(job, job->paused ? SIGSTOP : SIGCONT);
         break;
-    default: /* including the supervisor's death */
+    case JOB_EXEC:
+        on_exec(job, &message);
+        break;
+    default: /* including the death of whoever was at the other end */
+        signal_all(job, SIGKILL);
         _exit(STATUS_ERROR);
     }
 }

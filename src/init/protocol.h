@@ -16,6 +16,7 @@ enum {
     JOB_FOREGROUND,            /* let the job use its terminal */
     JOB_PAUSE,                 /* stop every process */
     JOB_RESUME,
+    JOB_EXEC, /* descriptors: those of a JOB_START, then the channel for that job */
 
     /* From init. */
     JOB_TERMINAL, /* descriptor: the master side of the job's terminal */
@@ -24,6 +25,13 @@ enum {
     JOB_EXPIRED,  /* the deadline passed */
 
     JOB_MESSAGES_END,
+};
+
+/* The body of JOB_EXITED and JOB_EXPIRED. */
+struct job_usage {
+    uint64_t cpu_time;         /* of all processes that were waited for */
+    uint64_t largest_resident; /* of any one of them */
+    uint64_t processes;        /* at the end */
 };
 
 enum stream_kind {

@@ -52,7 +52,8 @@ struct field {
 int read_fields(const struct node *map, const struct field *fields, size_t count, void *target);
 int node_expect(const struct node *node, enum node_kind kind);
 
-/* Readers for a `char *` and a `struct strv`, and one that accepts only `1`. */
+/* Readers for a `bool`, a `char *` and a `struct strv`, and one that accepts only `1`. */
+int read_boolean(const struct node *value, void *target);
 int read_text(const struct node *value, void *target);
 int read_texts(const struct node *value, void *target);
 int read_version(const struct node *value, void *target);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <strings.h>
 
 int node_expect(const struct node *node, enum node_kind kind)
 {
@@ -64,6 +65,17 @@ int read_fields(const struct node *map, const struct field *fields, size_t count
         if (value && field->read(value, (char *)target + field->offset) < 0)
             return -1;
     }
+    return 0;
+}
+
+int read_boolean(const struct node *value, void *target)
+{
+    if (node_expect(value, NODE_SCALAR) < 0)
+        return -1;
+    bool is_true = strcasecmp(value->text, "true") == 0;
+    if (!is_true && strcasecmp(value->text, "false") != 0)
+        return node_fail(value, "expected true or false, but found '%s'", value->text);
+    *(bool *)target = is_true;
     return 0;
 }
 

@@ -7,13 +7,22 @@
 #include <strings.h>
 
 const struct limit_info limit_table[LIMIT_COUNT] = {
-    [LIMIT_WALL_TIME] = {"wall_time", UNIT_DURATION, MILLISECOND},
+    [LIMIT_WALL_TIME] = {"wall_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
+    [LIMIT_IDLE_TIME] = {"idle_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
+    [LIMIT_CPU_TIME] = {"cpu_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
+    [LIMIT_CPUS] = {"cpus", UNIT_CORES, 10, 65536000, UNLIMITED, false},
+    [LIMIT_MEMORY] = {"memory", UNIT_SIZE, 1 << 20, UNLIMITED, LIMIT_AUTOMATIC, true},
+    [LIMIT_PROCESSES] = {"processes", UNIT_COUNT, 1, 4000000, 4096, true},
+    [LIMIT_DISK] = {"disk", UNIT_SIZE, 256 << 10, UNLIMITED, LIMIT_AUTOMATIC, true},
+    [LIMIT_OUTPUT] = {"output", UNIT_SIZE, 1, UNLIMITED, UNLIMITED, true},
+    [LIMIT_PARALLEL_RUNS] = {"parallel_runs", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, false},
+    [LIMIT_QUEUED_RUNS] = {"queued_runs", UNIT_COUNT, 0, UNLIMITED, UNLIMITED, false},
 };
 
 void limits_set_defaults(struct amounts *limits)
 {
-    FOR_EACH (value, limits->of)
-        *value = UNLIMITED;
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        limits->of[limit] = limit_table[limit].usual;
 }
 
 int limit_named(const char *name)
@@ -38,9 +47,11 @@ int limit_parse(enum limit limit, const char *text, uint64_t *value)
     uint64_t parsed = UNLIMITED;
     if (strcasecmp(text, "none") != 0 && units_parse(row->unit, text, &parsed) < 0)
         return fail_context("%s", row->name);
-    if (parsed < row->least) {
-        fail("%s: '%s' is below the least that can work, %s", row->name, text,
-             units_format_word(row->unit, row->least).text);
+    bool too_low = parsed < row->least;
+    if (too_low || (parsed != UNLIMITED && parsed > row->most)) {
+        fail("%s: '%s' is %s that can work, %s", row->name, text,
+             too_low ? "below the least" : "above the most",
+             units_format_word(row->unit, too_low ? row->least : row->most).text);
         return fail_remedy("For no limit, say 'none'.");
     }
     *value = parsed;
@@ -58,6 +69,8 @@ json_t *amount_to_json(enum limit limit, uint64_t value)
     uint64_t scale = json_scale(limit);
     if (value == UNLIMITED)
         return json_null();
+    if (value == LIMIT_AUTOMATIC)
+        return json_string("automatic");
     if (value % scale == 0)
         return json_integer((json_int_t)(value / scale));
     if (scale == SECOND)
@@ -69,6 +82,15 @@ uint64_t amount_from_json(enum limit limit, const json_t *value)
 {
     double scaled = json_number_value(value) * (double)json_scale(limit) + 0.5;
     return json_is_number(value) && scaled >= 0 && scaled < 0x1p63 ? (uint64_t)scaled : UNLIMITED;
+}
+
+json_t *usage_to_json(const uint64_t usage[LIMIT_COUNT])
+{
+    json_t *object = json_object();
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        if (limit_table[limit].measured)
+            json_object_set_new(object, limit_table[limit].name, amount_to_json(limit, usage[limit]));
+    return object;
 }
 
 json_t *limits_to_json(const struct amounts *limits)

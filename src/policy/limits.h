@@ -5,16 +5,27 @@
 #include "base/units.h"
 
 enum limit {
-    LIMIT_WALL_TIME,
+    LIMIT_WALL_TIME, /* the order is stored in live notes, so new ones go at the end */
+    LIMIT_IDLE_TIME,
+    LIMIT_CPU_TIME,
+    LIMIT_CPUS,
+    LIMIT_MEMORY,
+    LIMIT_PROCESSES,
+    LIMIT_DISK,
+    LIMIT_OUTPUT,
+    LIMIT_PARALLEL_RUNS,
+    LIMIT_QUEUED_RUNS,
     LIMIT_COUNT,
 };
 
 #define UNLIMITED UINT64_MAX
+#define LIMIT_AUTOMATIC (UINT64_MAX - 1) /* a share of what the host has, worked out when the run starts */
 
 struct limit_info {
     const char *name;
     enum unit unit;
-    uint64_t least;
+    uint64_t least, most, usual;
+    bool measured; /* it has a place in a record's usage */
 };
 
 extern const struct limit_info limit_table[LIMIT_COUNT];
@@ -34,3 +45,4 @@ int limit_parse(enum limit limit, const char *text, uint64_t *value);
 json_t *amount_to_json(enum limit limit, uint64_t value);
 uint64_t amount_from_json(enum limit limit, const json_t *value);
 json_t *limits_to_json(const struct amounts *limits);
+json_t *usage_to_json(const uint64_t usage[LIMIT_COUNT]);

@@ -35,8 +35,15 @@ void key_source_free(struct key_source *key)
     *key = (struct key_source){0};
 }
 
+void audit_settings_free(struct audit_settings *settings)
+{
+    free(TAKE(settings->signing_key));
+    strv_free(&settings->command);
+}
+
 void policy_free(struct policy *policy)
 {
+    audit_settings_free(&policy->audit);
     for (size_t i = 0; i < policy->model_count; i++) {
         free(policy->models[i].name);
         free(policy->models[i].url);
@@ -159,13 +166,28 @@ int policy_set_variable(struct policy *policy, const char *assignment)
     return 0;
 }
 
-int policy_grant_read(struct policy *policy, const char *path)
+static int from_here(const char *path, char **absolute)
 {
     AUTO_FREE char *here = getcwd(NULL, 0);
     if (!*path || !here)
         return *path ? fail_errno("cannot find the current directory") : fail("the path is empty");
-    strv_take(&policy->role.read, path_absolute(path, here));
+    free(*absolute);
+    *absolute = path_absolute(path, here);
     return 0;
+}
+
+int policy_grant_read(struct policy *policy, const char *path)
+{
+    char *absolute = NULL;
+    if (from_here(path, &absolute) < 0)
+        return -1;
+    strv_take(&policy->role.read, absolute);
+    return 0;
+}
+
+int policy_set_signing_key(struct policy *policy, const char *path)
+{
+    return from_here(path, &policy->audit.signing_key);
 }
 
 static json_t *model_to_json(const struct model *model)
@@ -195,5 +217,10 @@ json_t *policy_to_json(const struct policy *policy)
     json_set_strv(object, "read", &role->read);
     json_set_strv(object, "hide", &role->hide);
     json_set_strv(object, "env", &variables);
+    const struct audit_settings *audit = &policy->audit;
+    json_object_set_new(object, "audit",
+                        json_pack("{s:o, s:b, s:o}", "signing_key", json_text(audit->signing_key), "syslog",
+                                  audit->syslog, "command",
+                                  json_text(audit->command.count ? audit->command.items[0] : NULL)));
     return object;
 }

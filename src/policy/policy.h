@@ -32,7 +32,14 @@ struct role {
     struct strv env;  /* NAME=VALUE */
 };
 
+struct audit_settings {
+    char *signing_key; /* a file, or NULL */
+    bool syslog;
+    struct strv command;
+};
+
 struct policy {
+    struct audit_settings audit;
     struct model *models;
     size_t model_count;
     struct role role;
@@ -54,9 +61,11 @@ int policy_grant_api(struct policy *policy, const struct api *api);
 int policy_set_limit(struct policy *policy, const char *assignment);
 int policy_set_variable(struct policy *policy, const char *assignment);
 int policy_grant_read(struct policy *policy, const char *path);
+int policy_set_signing_key(struct policy *policy, const char *path);
 
 /* What binds the run. It names keys' sources and variables, and holds the value of neither. */
 json_t *policy_to_json(const struct policy *policy);
 
 bool key_source_is_set(const struct key_source *key);
 void key_source_free(struct key_source *key);
+void audit_settings_free(struct audit_settings *settings);

@@ -60,7 +60,7 @@ static int read_key_variable(const struct node *value, void *target)
     return check_variable_name(value->text) < 0 ? node_fail(value, "'env' takes the name of a variable") : 0;
 }
 
-static int read_key_command(const struct node *value, void *target)
+static int read_command(const struct node *value, void *target)
 {
     struct strv *command = target;
     if (read_texts(value, command) < 0)
@@ -75,7 +75,7 @@ static int read_key(const struct node *value, void *target)
     static const struct field fields[] = {
         {"env", read_key_variable, offsetof(struct key_source, env), false},
         {"file", read_path, offsetof(struct key_source, file), false},
-        {"command", read_key_command, offsetof(struct key_source, command), false},
+        {"command", read_command, offsetof(struct key_source, command), false},
     };
     if (value->kind != NODE_MAP || value->count != 2)
         return node_fail(value,
@@ -192,12 +192,23 @@ static int read_defaults(const struct node *value, void *policy)
     return read_fields(value, fields, COUNT(fields), policy);
 }
 
+static int read_audit(const struct node *value, void *target)
+{
+    static const struct field fields[] = {
+        {"signing_key", read_path, offsetof(struct audit_settings, signing_key), false},
+        {"syslog", read_boolean, offsetof(struct audit_settings, syslog), false},
+        {"command", read_command, offsetof(struct audit_settings, command), false},
+    };
+    return read_fields(value, fields, COUNT(fields), target);
+}
+
 int policy_load(struct policy *policy, const char *file)
 {
     static const struct field fields[] = {
         {"version", read_version, 0, true},
         {"models", read_models, 0, false},
         {"defaults", read_defaults, 0, false},
+        {"audit", read_audit, offsetof(struct policy, audit), false},
     };
     AUTO_DOCUMENT struct document document = {0};
     if (document_load(&document, file) < 0)

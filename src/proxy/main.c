@@ -51,8 +51,6 @@ static int allow_reading(const struct landlock *ruleset)
 static int confine(const struct routes *routes)
 {
     struct landlock ruleset;
-    if (chdir("/") < 0)
-        return fail_errno("cannot leave the project's directory");
     if (privilege_become_helper() < 0 || landlock_start(&ruleset, true) < 0 || allow_reading(&ruleset) < 0 ||
         landlock_allow_port(&ruleset, DNS_PORT) < 0)
         return -1;
@@ -75,8 +73,6 @@ static void on_supervisor_gone(evutil_socket_t fd, short what, void *unused)
 static int serve(void)
 {
     static struct routes routes;
-    /* Out of the terminal's reach: a Ctrl-C there is the supervisor's to act on. */
-    setsid();
     signal(SIGPIPE, SIG_IGN);
     struct event_base *events = must_exist(event_base_new());
     if (routes_load(&routes, PROXY_CONFIG_FD) < 0 || upstream_init(events) < 0)

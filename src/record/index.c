@@ -1,7 +1,7 @@
 #include "record/index.h"
 
+#include "base/dir.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/path.h"
 #include "record/live.h"
 
@@ -20,6 +20,8 @@ int index_add(const struct state *state, const struct run_id *id, const char *pr
 {
     char line[LINE + 1];
     snprintf(line, sizeof line, "1 %s %s\n", id->text, project_key(project).text);
+    AUTO_CLOSE int lock = open_directory(state->fd, "."); /* against index_prune */
+    flock(lock, LOCK_SH);
     AUTO_CLOSE int fd =
         openat(state->fd, "index", O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
     if (fd < 0 || write_all(fd, line, LINE) < 0)
@@ -103,8 +105,47 @@ int index_set_name(const struct state *state, const char *name, const struct run
 
 static bool exists(const struct state *state, const struct run_id *id)
 {
-    AUTO_CLOSE int dir = state_open_run(state, id);
-    return dir >= 0;
+    AUTO_FREE char *path = xformat("runs/%s/" RECORD_FILE, id->text);
+    return faccessat(state->fd, path, F_OK, 0) == 0;
+}
+
+/* A run that is starting has a note before it has a record, and a record before it loses the note. */
+static bool is_known(const struct state *state, const struct run_id *id)
+{
+    AUTO_CLOSE int note = live_open(state, id);
+    return note >= 0 || exists(state, id);
+}
+
+static void prune_names(const struct state *state)
+{
+    AUTO_STRV struct strv list = {0};
+    AUTO_CLOSE int names = state_subdirectory(state, "names");
+    if (names < 0 || flock(names, LOCK_EX) < 0 || list_names(names, &list) < 0)
+        return;
+    STRV_FOR_EACH (name, &list) {
+        struct run_id id;
+        if (read_name(state, *name, &id) && !is_known(state, &id))
+            unlinkat(names, *name, 0);
+    }
+}
+
+int index_prune(const struct state *state)
+{
+    AUTO_BUF struct buf all = {0};
+    AUTO_BUF struct buf kept = {0};
+    prune_names(state);
+    AUTO_CLOSE int lock = open_directory(state->fd, ".");
+    if (flock(lock, LOCK_EX) < 0 || read_file(state->fd, "index", &all, SIZE_MAX / 8) < 0)
+        return fail_errno("cannot read %s/index", state->path);
+    for (size_t at = 0; at + LINE <= all.length; at += LINE) {
+        struct run_id id = {0};
+        memcpy(id.text, all.data + at + ID_AT, RUN_ID_LENGTH);
+        if (is_known(state, &id))
+            buf_add(&kept, all.data + at, LINE);
+    }
+    return replace_file(state->fd, "index", kept.data, kept.length) < 0
+               ? fail_errno("cannot write %s/index", state->path)
+               : 0;
 }
 
 int index_resolve(const struct state *state, const char *text, struct run_id *id)

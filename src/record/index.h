@@ -8,6 +8,9 @@
 
 int index_add(const struct state *state, const struct run_id *id, const char *project);
 
+/* Forgets the runs, and the names of runs, that have been removed. */
+int index_prune(const struct state *state);
+
 /* A walk from the newest run to the oldest. It may yield runs that have since been removed. */
 struct index_walk {
     int fd;

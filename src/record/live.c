@@ -1,5 +1,6 @@
 #include "record/live.h"
 
+#include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
 #include "base/process.h"
@@ -17,14 +18,14 @@ static struct note_path note_path(const struct run_id *id)
     return path;
 }
 
-int live_create(const struct state *state, const struct run_id *id)
+int live_create(const struct state *state, const struct run_id *id, bool queued)
 {
     AUTO_CLOSE int dir = state_subdirectory(state, "live");
     if (dir < 0)
         return -1;
     /* It gets its name only once it is locked, so that nobody takes a starting run for a lost one. */
     AUTO_CLOSE int fd = openat(dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
-    struct live_note note = {.format = 1};
+    struct live_note note = {.format = 1, .queued_since = queued ? clock_now() : 0};
     struct flock lock = {.l_type = F_WRLCK};
     char unnamed[40];
     snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", fd);
@@ -65,22 +66,26 @@ struct live_note live_read(int note)
     return contents;
 }
 
-static int overwrite(int note, size_t offset, const void *bytes, size_t length)
+int live_write_at(int note, size_t offset, const void *bytes, size_t length)
 {
     return pwrite(note, bytes, length, (off_t)offset) == (ssize_t)length ? 0 : -1;
 }
 
 static int mark_process(pid_t pid, struct process_mark *mark)
 {
+    static struct process_mark here;
     char path[40], text[1024];
     struct stat namespace;
-    if (read_short_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", text, sizeof text) <
-            (ssize_t)sizeof mark->boot ||
-        stat("/proc/self/ns/pid", &namespace) < 0)
-        return -1;
-    *mark = (struct process_mark){.pid = pid, .pid_namespace = namespace.st_ino};
-    memcpy(mark->boot, text, sizeof mark->boot);
-
+    if (!here.pid_namespace) {
+        if (read_short_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", text, sizeof text) <
+                (ssize_t)sizeof here.boot ||
+            stat("/proc/self/ns/pid", &namespace) < 0)
+            return -1;
+        here.pid_namespace = namespace.st_ino;
+        memcpy(here.boot, text, sizeof here.boot);
+    }
+    *mark = here;
+    mark->pid = pid;
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
     const char *field = read_short_file(AT_FDCWD, path, text, sizeof text) < 0 ? NULL : strrchr(text, ')');
     for (int number = 2; field && number < 22; number++)
@@ -89,23 +94,23 @@ static int mark_process(pid_t pid, struct process_mark *mark)
     return 0;
 }
 
-int live_set_sandbox(int note, pid_t pid)
+int process_mark_make(pid_t pid, struct process_mark *mark)
 {
-    struct process_mark mark;
-    if (mark_process(pid, &mark) < 0 ||
-        overwrite(note, offsetof(struct live_note, sandbox), &mark, sizeof mark) < 0)
-        return fail_errno("cannot note the sandbox's process");
-    if (mark.start_time == 0) {
+    if (mark_process(pid, mark) < 0)
+        return fail_errno("cannot identify the sandbox's process");
+    if (mark->start_time == 0) {
         fail("/proc does not show the sandbox's process, so nobody could kill it");
         return fail_remedy("Mount a /proc that belongs to this PID namespace.");
     }
     return 0;
 }
 
-int live_request_kill(int note)
+bool live_was_killed(const struct live_note *contents)
 {
-    uint32_t yes = 1;
-    return overwrite(note, offsetof(struct live_note, kill_requested), &yes, sizeof yes);
+    if (!contents->kill.kind)
+        return false;
+    AUTO_CLOSE int sandbox = process_mark_open(&contents->sandbox);
+    return sandbox < 0 ? errno == ESRCH : pidfd_exited(sandbox, 0);
 }
 
 bool live_supervisor(int note, pid_t *pid)

@@ -2,11 +2,12 @@
  * The note that a run leaves while its record is not final: live/ID.
  *
  * The supervisor holds a lock on it, which the kernel drops however the supervisor ends. So a note that is
- * not locked marks a lost run. The note names the sandbox's first process, so that anyone can end the run
- * without the supervisor's help. It has a fixed size and is only overwritten, so a full disk does not matter.
+ * not locked marks a lost run. The note names the run's processes and cgroups, so that anyone can end the
+ * run and clean up without the supervisor's help. It is only overwritten, so a full disk does not matter.
  */
 #pragma once
 
+#include "base/digest.h"
 #include "policy/limits.h"
 #include "record/state.h"
 
@@ -20,14 +21,44 @@ struct process_mark {
     uint64_t start_time;
 };
 
+enum kill_kind {
+    KILL_NONE,
+    KILL_RUN,
+    KILL_ALL,
+    KILL_HALT,
+};
+
+struct kill_request {
+    uint32_t kind;
+    uint32_t user;
+};
+
+/* How far an audit log reaches. */
+struct audit_head {
+    uint64_t events, bytes;
+    struct digest digest; /* of the last line */
+};
+
+enum {
+    NOTE_AMOUNTS = 32 /* room for more limits, so that the note's layout can stay */
+};
+
+struct note_progress {
+    struct audit_head audit;
+    uint64_t usage[NOTE_AMOUNTS], current[NOTE_AMOUNTS];
+};
+
 struct live_note {
-    uint32_t format;
-    uint32_t kill_requested; /* written by the killer; all else by the supervisor */
-    struct process_mark sandbox;
+    uint32_t format, reserved;
+    struct kill_request kill; /* written by the killer; all else by the supervisor */
+    uint64_t queued_since;    /* 0 once the run may start */
+    struct process_mark sandbox, proxy;
+    struct note_progress progress;
+    char cgroups[3000]; /* paths, each followed by a newline */
 };
 
 /* Creates and locks the note. Returns its descriptor, or describes its error. */
-int live_create(const struct state *state, const struct run_id *id);
+int live_create(const struct state *state, const struct run_id *id, bool queued);
 /* Returns its descriptor, or -1 with errno. A supervisor must not open its own note. */
 int live_open(const struct state *state, const struct run_id *id);
 void live_remove(const struct state *state, const struct run_id *id);
@@ -36,12 +67,18 @@ int live_list(const struct state *state, struct strv *ids);
 
 /* What cannot be read is zero. */
 struct live_note live_read(int note);
-int live_set_sandbox(int note, pid_t pid);
-int live_request_kill(int note);
+/* Overwrites one member. Returns -1 with errno. */
+#define live_write(note, member, value) \
+    live_write_at(note, offsetof(struct live_note, member), value, sizeof(((struct live_note *)0)->member))
+int live_write_at(int note, size_t offset, const void *bytes, size_t length);
 
 /* Whether a supervisor holds the note. `*pid`, if wanted, is 0 when it is outside this PID namespace. */
 bool live_supervisor(int note, pid_t *pid);
 bool live_is_supervised(const struct state *state, const struct run_id *id);
+/* Whether the kill switch was used, and the sandbox is dead, whatever the supervisor has noticed. */
+bool live_was_killed(const struct live_note *contents);
 
+/* Describes its error. */
+int process_mark_make(pid_t pid, struct process_mark *mark);
 /* A pidfd for the marked process. Fails with ESRCH if it is gone, or EXDEV if it cannot be seen from here. */
 int process_mark_open(const struct process_mark *mark);

@@ -1,19 +1,19 @@
 #include "record/record.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "record/live.h"
 
+#include <signal.h>
 #include <sys/file.h>
-
-#define RECORD_FILE "record.jsonl"
 
 const char *outcome_name(enum outcome outcome)
 {
     static const char *const names[] = {
-        [OUTCOME_RUNNING] = "running", [OUTCOME_COMPLETED] = "completed", [OUTCOME_FAILED] = "failed",
-        [OUTCOME_LIMIT] = "limit",     [OUTCOME_KILLED] = "killed",       [OUTCOME_ERROR] = "error",
-        [OUTCOME_CRASHED] = "crashed", [OUTCOME_LOST] = "lost",
+        [OUTCOME_RUNNING] = "running", [OUTCOME_QUEUED] = "queued",   [OUTCOME_COMPLETED] = "completed",
+        [OUTCOME_FAILED] = "failed",   [OUTCOME_LIMIT] = "limit",     [OUTCOME_KILLED] = "killed",
+        [OUTCOME_ERROR] = "error",     [OUTCOME_CRASHED] = "crashed", [OUTCOME_LOST] = "lost",
     };
     return names[outcome];
 }
@@ -30,7 +30,28 @@ bool record_has_outcome(const struct record *record, enum outcome outcome)
 
 bool record_is_over(const struct record *record)
 {
-    return !record_has_outcome(record, OUTCOME_RUNNING);
+    return !record_has_outcome(record, OUTCOME_RUNNING) && !record_has_outcome(record, OUTCOME_QUEUED);
+}
+
+uint64_t record_last_change(const struct record *record)
+{
+    struct stat status;
+    return fstatat(record->dir, RECORD_FILE, &status, 0) == 0 ? nanoseconds(status.st_mtim) : clock_wall();
+}
+
+bool record_has_changeset(const struct record *record)
+{
+    return json_is_object(json_object_get(record->json, "changeset"));
+}
+
+const char *record_changes_state(const struct record *record)
+{
+    return json_get_text_or_empty(json_object_get(record->json, "changeset"), "state");
+}
+
+const char *record_changes_digest(const struct record *record)
+{
+    return json_get_text_or_empty(json_object_get(record->json, "changeset"), "digest");
 }
 
 static json_t *last_complete_line(const struct buf *text)
@@ -53,8 +74,11 @@ static int read_record(struct record *record)
     if (read_file(record->dir, RECORD_FILE, &text, (size_t)1 << 30) < 0)
         return fail_errno("cannot read the record of run %s", record->id.text);
     json_auto_t *json = last_complete_line(&text);
-    if (!json)
-        return fail("the record of run %s is damaged", record->id.text);
+    if (!json) { /* with no whole line, it is still being written, or never was */
+        error_set(strchr(buf_text(&text), '\n') ? 0 : ENOENT, "the record of run %s is damaged",
+                  record->id.text);
+        return -1;
+    }
     if (json_get_number(json, "format") != RECORD_FORMAT) {
         fail("the record of run %s has a format that this cordon does not know", record->id.text);
         return fail_remedy("Use the version of cordon that wrote it, or a later one.");
@@ -66,15 +90,29 @@ static int read_record(struct record *record)
 
 int record_reread(struct record *record, const struct state *state)
 {
+    record->unfinished = false;
     if (read_record(record) < 0)
         return -1;
-    if (record_is_over(record) || live_is_supervised(state, &record->id))
+    if (record_is_over(record))
         return 0;
-    /* The supervisor may have finished in between. Now that it is gone, the file has its last word. */
-    if (read_record(record) < 0)
+    AUTO_CLOSE int note = live_open(state, &record->id);
+    bool supervised = note >= 0 && live_supervisor(note, NULL);
+    /* The supervisor may have finished in between. Once it is gone, the file has its last word. */
+    if (!supervised && read_record(record) < 0)
         return -1;
-    if (!record_is_over(record))
-        record_set_outcome(record, OUTCOME_LOST);
+    if (record_is_over(record))
+        return 0;
+
+    struct live_note contents = live_read(note);
+    bool killed = live_was_killed(&contents);
+    record->unfinished = killed || !supervised;
+    json_object_update_new(json_object_get(record->json, "usage"), usage_to_json(contents.progress.usage));
+    if (record->unfinished)
+        record_set_outcome(record, killed ? OUTCOME_KILLED : OUTCOME_LOST);
+    else
+        json_object_set_new(record->json, "usage_now", usage_to_json(contents.progress.current));
+    if (killed)
+        json_set_number(record->json, "exit_code", 128 + SIGKILL);
     return 0;
 }
 
@@ -87,6 +125,11 @@ int record_open(struct record *record, const struct state *state, const struct r
 int record_lock(const struct record *record)
 {
     return flock(record->dir, LOCK_EX) < 0 ? fail_errno("cannot lock run %s", record->id.text) : 0;
+}
+
+bool record_try_lock(const struct record *record)
+{
+    return flock(record->dir, LOCK_EX | LOCK_NB) == 0;
 }
 
 void record_unlock(const struct record *record)

@@ -12,6 +12,7 @@
 
 enum outcome {
     OUTCOME_RUNNING,
+    OUTCOME_QUEUED,
     OUTCOME_COMPLETED,
     OUTCOME_FAILED,
     OUTCOME_LIMIT,
@@ -25,6 +26,7 @@ struct record {
     struct run_id id;
     int dir; /* runs/ID */
     json_t *json;
+    bool unfinished; /* it is over, but its file does not say so yet */
 };
 
 #define AUTO_RECORD AUTO(record_close)
@@ -33,11 +35,15 @@ struct record {
         .dir = -1     \
     }
 
-/* Opens a run and reads its record. One that was not over when its supervisor died reads as lost. */
+/*
+ * Opens a run and reads its record, brought up to date from its live note: with the usage so far, as killed
+ * if the kill switch has done its work, and as lost if its supervisor died.
+ */
 int record_open(struct record *record, const struct state *state, const struct run_id *id);
 int record_reread(struct record *record, const struct state *state);
 /* Waits until nobody else is changing the run's record or changeset. Closing the record unlocks it too. */
 int record_lock(const struct record *record);
+bool record_try_lock(const struct record *record);
 void record_unlock(const struct record *record);
 int record_save(const struct record *record);
 /* Makes what was saved survive a power failure. */
@@ -48,3 +54,10 @@ const char *outcome_name(enum outcome outcome);
 void record_set_outcome(struct record *record, enum outcome outcome);
 bool record_has_outcome(const struct record *record, enum outcome outcome);
 bool record_is_over(const struct record *record);
+/* When it was last saved, on the wall clock. */
+uint64_t record_last_change(const struct record *record);
+
+bool record_has_changeset(const struct record *record);
+/* "empty", "pending", "applied" or "discarded". These two are "" until there is a changeset. */
+const char *record_changes_state(const struct record *record);
+const char *record_changes_digest(const struct record *record);

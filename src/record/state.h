@@ -5,6 +5,7 @@
  *   live/ID         exists until the run's record is final; see live.h
  *   index           one line for each run, oldest first, so that no command has to list runs/
  *   names/NAME      a link whose target is the id of the latest run by that name
+ *   halted          exists while runs are refused
  *   shown/PROJECT   the run and changeset that `diff` last showed
  *
  * Functions describe their errors.
@@ -14,6 +15,7 @@
 #include "base/buf.h"
 
 #define RUN_ID_LENGTH 12
+#define RECORD_FILE "record.jsonl"
 
 struct run_id {
     char text[RUN_ID_LENGTH + 1];

@@ -2,10 +2,31 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "record/audit.h"
 
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <sys/sysmacros.h>
+
+int console_take_signals(void)
+{
+    static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                  SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
+    sigset_t set;
+    sigemptyset(&set);
+    FOR_EACH (number, numbers) {
+        struct sigaction action;
+        if (sigaction(*number, NULL, &action) == 0 && action.sa_handler != SIG_IGN) /* as under nohup */
+            sigaddset(&set, *number);
+    }
+    int signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    /* Touching the terminal from the background must not stop the supervisor while the sandbox runs. */
+    sigaddset(&set, SIGTTIN);
+    sigaddset(&set, SIGTTOU);
+    return signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0 ? fail_errno("cannot watch signals")
+                                                                 : signals;
+}
 
 static bool is_null(const struct stat *status)
 {
@@ -33,7 +54,13 @@ static int open_pipe(struct console *console, int stream, uid_t owner)
 
 int console_open(struct console *console, struct job_settings *settings, uid_t owner)
 {
-    *console = (struct console){.channel = -1, .terminal = -1, .master = -1, .input.to = -1};
+    *console = (struct console){
+        .channel = -1,
+        .account = {.limit = UINT64_MAX, .directory = -1, .keeping = PTHREAD_MUTEX_INITIALIZER},
+        .terminal = -1,
+        .master = -1,
+        .input.to = -1,
+    };
     console->finished = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (console->finished < 0)
         return fail_errno("cannot make an eventfd");
@@ -41,6 +68,8 @@ int console_open(struct console *console, struct job_settings *settings, uid_t o
     for (int i = 2; i >= 0; i--) {
         fstat(i, &status[i]);
         console->outputs[i].finished = console->finished;
+        console->outputs[i].account = &console->account;
+        console->outputs[i].kept_fd = -1;
         settings->streams[i] = S_ISCHR(status[i].st_mode) && isatty(i) ? STREAM_TERMINAL : STREAM_PIPE;
         if (settings->streams[i] == STREAM_TERMINAL)
             console->terminal = i;
@@ -48,7 +77,7 @@ int console_open(struct console *console, struct job_settings *settings, uid_t o
     if (is_null(&status[0]))
         settings->streams[0] = STREAM_NULL;
     /* After 2>&1, one pipe keeps the two streams in their order. */
-    if (settings->streams[2] == STREAM_PIPE && status[1].st_dev == status[2].st_dev &&
+    if (settings->streams[2] == STREAM_PIPE && !is_null(&status[1]) && status[1].st_dev == status[2].st_dev &&
         status[1].st_ino == status[2].st_ino)
         settings->streams[2] = STREAM_AS_STDOUT;
     for (int i = 0; i < 3; i++)
@@ -68,6 +97,32 @@ int console_open(struct console *console, struct job_settings *settings, uid_t o
     ioctl(console->terminal, TIOCGWINSZ, &settings->size);
     return tcgetattr(console->terminal, &settings->modes) < 0 ? fail_errno("cannot read the terminal's modes")
                                                               : 0;
+}
+
+void console_keep_output(struct console *console, int directory, uint64_t limit)
+{
+    static const char *const names[] = AUDIT_OUTPUT_FILES;
+    console->account.directory = directory;
+    console->account.limit = limit;
+    for (size_t i = 0; i < COUNT(names); i++)
+        console->outputs[i].kept_name = names[i];
+}
+
+json_t *console_seal_output(struct console *console)
+{
+    json_t *files = json_object();
+    pthread_mutex_lock(&console->account.keeping);
+    console->account.directory = -1;
+    FOR_EACH (pump, console->outputs) {
+        if (pump->kept_fd >= 0)
+            json_object_set_new(files, pump->kept_name,
+                                json_pack("{s:I, s:I, s:s}", "bytes", (json_int_t)pump->seen, "kept",
+                                          (json_int_t)pump->kept, "digest",
+                                          hasher_finish(&pump->hasher).text));
+        close_fd(&pump->kept_fd);
+    }
+    pthread_mutex_unlock(&console->account.keeping);
+    return files;
 }
 
 int console_start_job(struct console *console, int channel, const struct job_request *request)
@@ -222,17 +277,17 @@ bool console_is_drained(const struct console *console)
     return true;
 }
 
-uint64_t console_bytes(const struct console *console)
+bool console_is_writing(const struct console *console)
 {
-    return console->outputs[0].bytes + console->outputs[1].bytes + console->outputs[2].bytes;
+    return console->outputs[0].writing || console->outputs[1].writing || console->outputs[2].writing;
 }
 
 int console_check(const struct console *console)
 {
     FOR_EACH (pump, console->outputs) {
-        errno = pump->error;
+        errno = pump->error ? pump->error : pump->keep_error;
         if (errno)
-            return fail_errno("cannot write the command's output");
+            return fail_errno("cannot %s the command's output", pump->error ? "write" : "keep");
     }
     return 0;
 }

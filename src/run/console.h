@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/json.h"
 #include "init/protocol.h"
 #include "run/pump.h"
 
@@ -17,6 +18,7 @@
 struct console {
     int channel;                   /* the job's */
     struct output_pump outputs[3]; /* the terminal, stdout and stderr */
+    struct output_account account;
     struct input_pump input, keyboard;
     int finished;
     int job_ends[3]; /* of the pipes, until they are sent */
@@ -28,9 +30,17 @@ struct console {
     struct termios saved;
 };
 
+/* Blocks the signals that a console or its job must act on, and returns a signalfd. Describes its error. */
+int console_take_signals(void);
+
 /* Chooses the streams, and fills in that part of `settings`. These describe their errors. */
 int console_open(struct console *console, struct job_settings *settings, uid_t owner);
 int console_start_job(struct console *console, int channel, const struct job_request *request);
+
+/* Before the job starts: keeps a copy of its output in `directory`, and passes on no more than `limit`. */
+void console_keep_output(struct console *console, int directory, uint64_t limit);
+/* Keeps no more, and returns {file: {bytes, kept, digest}}. */
+json_t *console_seal_output(struct console *console);
 
 /* Fills in CONSOLE_WATCHES entries for poll, and acts on the result. */
 void console_watch(const struct console *console, struct pollfd *watch);
@@ -42,8 +52,8 @@ bool console_on_message(struct console *console, struct message *message);
 bool console_on_signal(struct console *console, int signal_number);
 
 bool console_is_drained(const struct console *console);
-uint64_t console_bytes(const struct console *console);
-/* Fails if output could not be delivered. */
+bool console_is_writing(const struct console *console);
+/* Fails if output could not be delivered, or kept. */
 int console_check(const struct console *console);
 /* Gives the terminal back as it was. With `speaking`, makes sure that cordon's words start a line. */
 void console_close(struct console *console, bool speaking);

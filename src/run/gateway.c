@@ -1,11 +1,10 @@
 #include "run/gateway.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "container/layout.h"
-
-#include <poll.h>
 
 /* Profiles may rely on this ending: some agents recognise a key by its last characters. */
 #define TOKEN_ENDING "good-in-one-run-only"
@@ -25,7 +24,8 @@ static int add_model(struct gateway *gateway, const struct model *model, struct 
     json_t *entry =
         json_pack("{s:s, s:s, s:s}", "name", model->name, "api", model->api->name, "url", model->url);
     json_set_bytes(entry, "key", key);
-    json_set_bytes(entry, "ca", ca);
+    AUTO_FREE char *real_ca = ca ? realpath(ca, NULL) : NULL;
+    json_set_bytes(entry, "ca", real_ca ?: ca);
     json_array_append_new(json_object_get(gateway->config, "models"), entry);
 
     AUTO_FREE char *url =
@@ -37,6 +37,10 @@ static int add_model(struct gateway *gateway, const struct model *model, struct 
 
 int gateway_prepare(struct gateway *gateway, const struct policy *policy, struct strv *env)
 {
+    /* Whether or not the role has that model, these must not get inside, or into the log. */
+    FOR_EACH (api, apis)
+        if (env_value(api->key_variable))
+            strv_add(&gateway->keys, env_value(api->key_variable));
     if (policy->role.models.count == 0)
         return 0;
     char random[49];
@@ -92,24 +96,25 @@ static int start_proxy(struct gateway *gateway)
     AUTO_BUF struct buf text = {0};
     json_add_line(&text, gateway->config);
     AUTO_CLOSE int config = message_attachment(text.data, text.length);
-    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     int ends[2];
-    if (config < 0 || null < 0 || message_pair(ends) < 0)
+    if (config < 0 || message_pair(ends) < 0)
         return fail_errno("cannot start the proxy");
     gateway->channel = ends[0];
     AUTO_CLOSE int its_end = ends[1];
     AUTO_FREE char *program = shipped_file(PROXY_PROGRAM);
-    const int fds[] = {null,
-                       null,
-                       null,
-                       [PROXY_CHANNEL_FD] = its_end,
-                       [PROXY_LISTENER_FD] = listener,
-                       [PROXY_CONFIG_FD] = config};
-    return process_spawn(&gateway->proxy, program, argv, envp, fds, COUNT(fds));
+    const int fds[] = {
+        -1, -1, -1, [PROXY_CHANNEL_FD] = its_end, [PROXY_LISTENER_FD] = listener, [PROXY_CONFIG_FD] = config};
+    struct spawn spawn = {.program = program,
+                          .argv = argv,
+                          .envp = envp,
+                          .fds = fds,
+                          .fd_count = COUNT(fds),
+                          .own_session = true};
+    return process_spawn(&gateway->proxy, &spawn);
 }
 
 /* The proxy handles hostile bytes, so what it says is checked too. */
-static int take_report(struct gateway *gateway, const struct message *message)
+static int take_report(struct gateway *gateway, const struct message *message, struct gateway_event *event)
 {
     struct proxy_report report;
     if (message->length != sizeof report || message->type < PROXY_REQUEST || message->type > PROXY_REFUSAL)
@@ -122,10 +127,23 @@ static int take_report(struct gateway *gateway, const struct message *message)
     gateway->refusals += message->type == PROXY_REFUSAL;
     if (message->type == PROXY_ANSWER && report.status == 502 && *report.reason)
         gateway->last_trouble = report;
+    gateway->in_flight += message->type == PROXY_REQUEST;
+    gateway->in_flight -= message->type == PROXY_ANSWER && gateway->in_flight;
+    gateway->active_at = clock_now();
+
+    event->name = message->type == PROXY_REQUEST  ? "request"
+                  : message->type == PROXY_ANSWER ? "reply"
+                                                  : "refusal";
+    event->fields = json_pack("{s:o, s:o, s:o}", "model", json_text(*report.model ? report.model : NULL),
+                              "method", json_text(report.method), "path", json_text(report.path));
+    if (message->type != PROXY_REQUEST) {
+        json_set_number(event->fields, "status", report.status);
+        json_set_text(event->fields, "reason", *report.reason ? report.reason : NULL);
+    }
     return 0;
 }
 
-int gateway_react(struct gateway *gateway)
+int gateway_react(struct gateway *gateway, struct gateway_event *event)
 {
     if (gateway->channel < 0)
         return start_proxy(gateway);
@@ -133,7 +151,7 @@ int gateway_react(struct gateway *gateway)
     int result = message_receive(gateway->channel, &message) < 0 ? fail_errno("cannot hear from the proxy")
                  : message.type == MESSAGE_CLOSED                ? fail("the proxy died")
                  : message.type == MESSAGE_ERROR                 ? message_adopt_error(&message)
-                                                                 : take_report(gateway, &message);
+                                                                 : take_report(gateway, &message, event);
     if (result < 0)
         close_fd(&gateway->channel);
     return result;
@@ -143,6 +161,9 @@ void gateway_stop(struct gateway *gateway)
 {
     close_fd(&gateway->listener);
     process_kill_and_wait(&gateway->proxy);
-    while (gateway->channel >= 0) /* its last reports, up to the end of the channel */
-        gateway_react(gateway);
+}
+
+bool gateway_drain(struct gateway *gateway, struct gateway_event *event)
+{
+    return gateway->channel >= 0 && gateway_react(gateway, event) == 0;
 }

@@ -15,7 +15,8 @@ struct gateway {
     int listener, channel;
     struct process proxy;
 
-    uint64_t requests, refusals;
+    uint64_t requests, refusals, in_flight;
+    uint64_t active_at;
     struct proxy_report last_trouble;
 };
 
@@ -29,11 +30,19 @@ int gateway_prepare(struct gateway *gateway, const struct policy *policy, struct
 /* Fails if a key would enter the sandbox through these variables, or these arguments. */
 int gateway_check_leaks(const struct gateway *gateway, const struct strv *env, const struct strv *arguments);
 
+/* For the audit log. `name` is NULL if there is nothing to log. */
+struct gateway_event {
+    const char *name;
+    json_t *fields;
+};
+
 /* The descriptor to poll, or -1, and what to do when it is readable. A failure means that the route is down.
  */
 int gateway_fd(const struct gateway *gateway);
-int gateway_react(struct gateway *gateway);
+int gateway_react(struct gateway *gateway, struct gateway_event *event);
 void gateway_stop(struct gateway *gateway);
+/* After the stop: yields the proxy's last reports. */
+bool gateway_drain(struct gateway *gateway, struct gateway_event *event);
 
 /* Returns the key, to be freed, or NULL. */
 char *key_fetch(const struct model *model);

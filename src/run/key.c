@@ -15,22 +15,19 @@ static int from_command(const struct strv *command, struct buf *key)
     AUTO_FREE char *program = find_on_path(command->items[0]);
     if (!program)
         return fail("%s is not on PATH", command->items[0]);
-    AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    AUTO_CLOSE int here = open(".", O_PATH | O_CLOEXEC);
     int ends[2];
-    if (null < 0 || here < 0 || pipe2(ends, O_CLOEXEC) < 0)
+    if (pipe2(ends, O_CLOEXEC) < 0)
         return fail_errno("cannot make a pipe");
     AUTO_CLOSE int output = ends[0];
     AUTO_CLOSE int its_output = ends[1];
 
-    /* Not from the project: `python3 -m` and its like would run code that they find there. */
     struct process child;
-    int started = chdir("/") < 0 ? fail_errno("cannot leave the project")
-                                 : process_spawn(&child, program, command->items, environ,
-                                                 (int[]){null, its_output, STDERR_FILENO}, 3);
-    if (fchdir(here) < 0)
-        return fail_errno("cannot return to the project");
-    if (started < 0)
+    struct spawn spawn = {.program = program,
+                          .argv = command->items,
+                          .envp = environ,
+                          .fds = (int[]){-1, its_output, STDERR_FILENO},
+                          .fd_count = 3};
+    if (process_spawn(&child, &spawn) < 0)
         return -1;
     close_fd(&its_output);
     if (read_all(output, key, LONGEST_KEY) < 0) {

@@ -4,39 +4,122 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include "record/live.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 
-/* How long the supervisor gets to write the record, once the sandbox is dead. */
-#define SUPERVISOR_PATIENCE (2 * SECOND)
+/* How long a supervisor in another PID namespace gets to act on a request. */
+#define DISTANT_PATIENCE (5 * SECOND)
 
-static bool await_supervisor(int note)
+struct target {
+    const char *id;
+    int note;
+    int pidfds[2]; /* the sandbox and the proxy */
+    bool distant;
+};
+
+const char *kill_kind_name(uint32_t kind)
 {
-    uint64_t until = clock_now() + SUPERVISOR_PATIENCE;
-    while (live_supervisor(note, NULL) && clock_now() < until)
-        clock_sleep(MILLISECOND);
-    return !live_supervisor(note, NULL);
+    return kind == KILL_HALT ? "halt" : kind == KILL_ALL ? "kill --all" : "kill";
 }
 
-int kill_run(const struct state *state, const struct run_id *id)
+json_t *kill_request_to_json(const struct kill_request *request)
 {
-    AUTO_CLOSE int note = live_open(state, id);
-    if (note < 0)
-        return errno == ENOENT ? 0 : fail_errno("cannot find the processes of run %s", id->text);
-    bool going = live_supervisor(note, NULL);
-    live_request_kill(note);
+    return json_pack("{s:s, s:I}", "by", kill_kind_name(request->kind), "user", (json_int_t)request->user);
+}
 
+/* The lock names the supervisor, and if it still does once there is a pidfd, that is for the same process. */
+static int open_supervisor(int note)
+{
+    pid_t pid, again;
+    AUTO_CLOSE int pidfd = live_supervisor(note, &pid) && pid > 0 ? pidfd_of(pid) : -1;
+    return pidfd >= 0 && live_supervisor(note, &again) && again == pid ? take_fd(&pidfd) : -1;
+}
+
+void kill_supervisor(int note)
+{
+    AUTO_CLOSE int supervisor = open_supervisor(note);
+    if (supervisor >= 0 && pidfd_signal(supervisor, SIGKILL) == 0)
+        pidfd_exited(supervisor, 5000);
+}
+
+static int strike(struct target *target, const struct process_mark *mark, int *pidfd)
+{
+    *pidfd = mark->pid ? process_mark_open(mark) : -1;
+    if (!mark->pid || (*pidfd >= 0 && pidfd_signal(*pidfd, SIGKILL) == 0) || errno == ESRCH)
+        return 0;
+    close_fd(pidfd);
+    target->distant |= errno == EXDEV;
+    return errno == EXDEV ? 0 : fail_errno("cannot kill run %s", target->id);
+}
+
+/* Returns 1 if the run was going. */
+static int fire(const struct state *state, struct target *target, enum kill_kind kind)
+{
+    struct run_id id;
+    target->note = run_id_parse(target->id, &id) ? live_open(state, &id) : (errno = ENOENT, -1);
+    if (target->note < 0)
+        return errno == ENOENT ? 0 : fail_errno("cannot find the processes of run %s", target->id);
+    /* The request goes first and the marks are read second. A supervisor does the reverse, so one of them
+     * sees. */
+    bool going = live_supervisor(target->note, NULL);
+    if (going && kind != KILL_NONE)
+        live_write(target->note, kill, (&(struct kill_request){kind, getuid()}));
+    struct live_note contents = live_read(target->note);
+    int sandbox = strike(target, &contents.sandbox, &target->pidfds[0]);
+    int proxy = strike(target, &contents.proxy, &target->pidfds[1]);
+    return sandbox < 0 || proxy < 0 ? -1 : going;
+}
+
+static int await_death(struct target *target)
+{
     /* The kernel lets the first process of a PID namespace die only after all the others. */
-    struct live_note contents = live_read(note);
-    AUTO_CLOSE int sandbox = process_mark_open(&contents.sandbox);
-    bool out_of_sight = sandbox < 0 && errno != ESRCH;
-    if (sandbox >= 0 &&
-        ((pidfd_signal(sandbox, SIGKILL) < 0 && errno != ESRCH) || !pidfd_exited(sandbox, -1)))
-        return fail_errno("cannot kill run %s", id->text);
-    if (!await_supervisor(note) && out_of_sight) {
-        fail("run %s is in another PID namespace, and its supervisor does not answer", id->text);
-        return fail_remedy("Run 'cordon kill' where the run was started.");
+    FOR_EACH (pidfd, target->pidfds)
+        if (*pidfd >= 0 && !pidfd_exited(*pidfd, -1))
+            return fail_errno("cannot wait for run %s", target->id);
+    for (uint64_t until = clock_now() + DISTANT_PATIENCE;
+         target->distant && live_supervisor(target->note, NULL);) {
+        if (clock_now() > until) {
+            fail("run %s is in another PID namespace, and its supervisor does not answer", target->id);
+            return fail_remedy("Use the kill switch where the run was started.");
+        }
+        clock_sleep(5 * MILLISECOND);
     }
-    return going;
+    /* A supervisor that was stopped has a record to finish. */
+    AUTO_CLOSE int supervisor = target->note < 0 ? -1 : open_supervisor(target->note);
+    if (supervisor >= 0)
+        pidfd_signal(supervisor, SIGCONT);
+    return 0;
+}
+
+int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed)
+{
+    AUTO_FREE struct target *targets = xcalloc(ids->count, sizeof *targets);
+    struct error trouble = {0};
+    raise_descriptor_limit();
+    if (kind != KILL_NONE) /* it competes with the very processes that it is to end; only root may do this */
+        setpriority(PRIO_PROCESS, 0, -20);
+    for (size_t i = 0; i < ids->count; i++) {
+        targets[i] = (struct target){.id = ids->items[i], .pidfds = {-1, -1}};
+        int going = fire(state, &targets[i], kind);
+        if (going < 0)
+            trouble = *last_error();
+        else if (going && killed)
+            strv_add(killed, ids->items[i]);
+    }
+    for (struct target *target = targets; target < targets + ids->count; target++) {
+        if (await_death(target) < 0)
+            trouble = *last_error();
+        close_fd(&target->note);
+        close_fd(&target->pidfds[0]);
+        close_fd(&target->pidfds[1]);
+    }
+    *last_error() = trouble;
+    return *trouble.message ? -1 : 0;
+}
+
+int kill_all_runs(const struct state *state, enum kill_kind kind, struct strv *killed)
+{
+    AUTO_STRV struct strv ids = {0};
+    return live_list(state, &ids) < 0 ? -1 : kill_runs(state, &ids, kind, killed);
 }

@@ -1,10 +1,18 @@
-/* The kill switch. It reads no policy and no record, and needs nothing from the supervisor. */
+/* The kill switch. It reads no policy and no record, and needs nothing from any supervisor. */
 #pragma once
 
-#include "record/state.h"
+#include "record/live.h"
 
 /*
- * Kills the run's sandbox, and returns once all in it is dead: 1 if the run was going, 0 if it was over.
- * Describes its error.
+ * Kills the runs with these ids, and returns once all in them is dead. Adds to `killed`, if it is not
+ * NULL, those that were going. KILL_NONE is for runs that have no supervisor left to tell.
+ * If one cannot be killed it goes on with the rest, and describes its error.
  */
-int kill_run(const struct state *state, const struct run_id *id);
+int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed);
+int kill_all_runs(const struct state *state, enum kill_kind kind, struct strv *killed);
+/* For a supervisor that does not finish although its sandbox is dead. */
+void kill_supervisor(int note);
+
+/* "kill", "kill --all" or "halt". */
+const char *kill_kind_name(uint32_t kind);
+json_t *kill_request_to_json(const struct kill_request *request);

@@ -1,18 +1,28 @@
-/* Starting a run. The sandbox's first process is cloned first, and builds its mounts while this goes on. */
+/* Starting a run. The sandbox's first process is cloned early, and builds its mounts while this goes on. */
 #include "run/run.h"
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/fd.h"
-#include "base/path.h"
 #include "record/index.h"
-#include "record/live.h"
+#include "run/exec.h"
+#include "run/halt.h"
+#include "run/settle.h"
 #include "workspace/gitconfig.h"
-#include "workspace/mask.h"
-#include "workspace/stage.h"
 
 #include <signal.h>
-#include <sys/resource.h>
+#include <sys/param.h>
+
+/*
+ * Hard stops for when the supervisor is too slow, or is stopped. A command could swallow the error that one
+ * gives, so they lie further past the limit than it can get between two samples.
+ */
+#define SPARE_BYTES ((uint64_t)1 << 30)
+#define SPARE_TASKS 1024
+
+static uint64_t beyond(uint64_t limit, uint64_t spare)
+{
+    return limit == UNLIMITED ? UNLIMITED : limit + spare;
+}
 
 static int start_container(struct run *run)
 {
@@ -24,170 +34,164 @@ static int start_container(struct run *run)
         .stage = stage,
         .gitconfig = identity.data,
         .listen = run->gateway.token != NULL,
+        .cgroup = cgroup_clone_target(&run->cgroup),
+        .most_temporary = beyond(MIN(run->limits.of[LIMIT_MEMORY], run->limits.of[LIMIT_DISK]), SPARE_BYTES),
+        .most_tasks = beyond(run->limits.of[LIMIT_PROCESSES], SPARE_TASKS),
     };
     return container_start(&run->container, &spec);
 }
 
-/* Only after the clone: the command inherits the user's settings, not these. */
-static void adjust_supervisor(void)
+static int make_cgroups(struct run *run)
 {
-    struct rlimit files;
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGXFSZ, SIG_IGN);
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    AUTO_STRV struct strv paths = {0};
+    struct live_note note = {0};
+    cgroup_plan(&run->cgroup, run->record.id.text, &run->limits, &paths);
+    AUTO_FREE char *list = strv_join(&paths, "\n");
+    if (strlen(list) >= sizeof note.cgroups)
+        return fail("the paths of this process's cgroups are too long");
+    memcpy(note.cgroups, list, strlen(list) + 1);
+    if (paths.count && live_write(run->note, cgroups, note.cgroups) < 0)
+        return fail_errno("cannot note the run's cgroups");
+    cgroup_create(&run->cgroup, &run->limits);
+    return 0;
 }
 
-static json_t *first_record(const struct run *run)
+static void set_start_time(struct run *run)
 {
+    uint64_t now = clock_wall();
+    json_set_text(run->record.json, "started", clock_format(now).text);
+    json_set_number(run->record.json, "started_ns", now);
+}
+
+static json_t *first_record(const struct run *run, const json_t *policy)
+{
+    static const char *const unknown[] = {"started",   "started_ns",        "ended",    "limit",     "reason",
+                                          "exit_code", "command_exit_code", "snapshot", "changeset", "audit"};
     const struct run_options *options = run->options;
-    json_auto_t *policy = policy_to_json(&options->policy);
     AUTO_BUF struct buf text = {0};
     json_add_line(&text, policy);
     AUTO_FREE char *principal = xformat("spiffe://cordon/default/%s", run->record.id.text);
-    uint64_t now = clock_wall();
+    bool queued = run->limits.of[LIMIT_PARALLEL_RUNS] != UNLIMITED;
 
-    json_t *json =
-        json_pack("{s:i, s:s, s:s?, s:s, s:s, s:s, s:n, s:o, s:s}", "format", RECORD_FORMAT, "id",
-                  run->record.id.text, "name", options->name, "role", "default", "principal", principal,
-                  "isolation", "container", "accelerator", "layers", container_layers(), "gate", "local");
+    json_t *json = json_pack("{s:i, s:s, s:s?, s:s, s:s, s:s, s:s, s:n, s:o, s:s}", "format", RECORD_FORMAT,
+                             "id", run->record.id.text, "name", options->name, "outcome",
+                             outcome_name(queued ? OUTCOME_QUEUED : OUTCOME_RUNNING), "role", "default",
+                             "principal", principal, "isolation", "container", "accelerator", "layers",
+                             container_layers(), "gate", "local");
     json_set_strv(json, "command", &options->command);
     json_set_text(json, "profile", run->profile.name);
     json_set_bytes(json, "project", options->project.path);
     json_set_bytes(json, "directory", run->job.directory.items[0]);
+    json_set_text(json, "from", options->from ? run->earlier.id.text : NULL);
     json_set_strv(json, "models", &options->policy.role.models);
-    json_set_text(json, "started", clock_format(now).text);
-    json_set_number(json, "started_ns", now);
-    json_object_update_new(
-        json, json_pack("{s:n, s:s, s:n, s:n, s:n, s:n, s:o, s:{}, s:s, s:n, s:n, s:[]}", "ended", "outcome",
-                        outcome_name(OUTCOME_RUNNING), "limit", "reason", "exit_code", "command_exit_code",
-                        "limits", limits_to_json(&options->policy.role.limits), "usage", "policy_digest",
-                        digest_of(text.data, text.length).text, "snapshot", "changeset", "hidden"));
+    json_object_update_new(json,
+                           json_pack("{s:o, s:{}, s:o, s:s, s:[]}", "limits", limits_to_json(&run->limits),
+                                     "enforced_by", "usage", usage_to_json(run->meter.usage.of),
+                                     "policy_digest", digest_of(text.data, text.length).text, "hidden"));
+    FOR_EACH (key, unknown)
+        json_object_set_new(json, *key, json_null());
     return json;
 }
 
-/* The note comes first, so that whatever a sudden death leaves behind can be found by it. */
+static int log_start(struct run *run, json_t *policy)
+{
+    static const char *const keys[] = {"command", "command_hex", "project",      "directory",
+                                       "name",    "role",        "isolation",    "gate",
+                                       "from",    "limits",      "policy_digest"};
+    json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
+    FOR_EACH (key, keys)
+        json_object_set(fields, *key, json_object_get(run->record.json, *key));
+    json_object_set(fields, "policy", policy);
+    return run_log(run, "start", fields);
+}
+
+/* The note exists by now, so whatever a sudden death leaves behind can be found by it. */
 static int register_run(struct run *run)
 {
+    const struct run_options *options = run->options;
     const struct run_id *id = &run->record.id;
-    run->note = live_create(&run->state, id);
-    if (run->note < 0)
-        return -1;
-    if (run->options->name && index_set_name(&run->state, run->options->name, id) < 0)
+    if (run->record.json)
+        return 0;
+    if ((options->name && index_set_name(&run->state, options->name, id) < 0) ||
+        index_add(&run->state, id, options->project.path) < 0)
         return -1;
     run->record.dir = state_make_run(&run->state, id);
     if (run->record.dir < 0)
         return -1;
-    run->record.json = first_record(run);
-    if (record_save(&run->record) < 0)
+    json_auto_t *policy = policy_to_json(&options->policy);
+    run->record.json = first_record(run, policy);
+    set_start_time(run);
+    if (audit_create(&run->audit, &run->record, &options->policy.audit) < 0 || log_start(run, policy) < 0)
         return -1;
-    return index_add(&run->state, id, run->options->project.path);
-}
-
-static int prepare_stage(struct run *run, int project)
-{
-    const struct strv *files = &run->profile.files;
-    if (stage_create(run->record.dir, project, run->container.owner) < 0)
-        return -1;
-    for (size_t i = 0; i < files->count; i += 2)
-        if (stage_add_to_home(run->record.dir, files->items[i], files->items[i + 1], run->container.owner) <
-            0)
-            return -1;
-    return container_send_stage(&run->container, run->record.dir);
-}
-
-static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask)
-{
-    static struct inventory_writer inventory;
-    bool is_workspace = view->kind == VIEW_WORKSPACE;
-    struct scan_options options = {
-        .path = view->path,
-        .depth = view->kind == VIEW_SYSTEM      ? 0
-                 : view->kind == VIEW_TOOLCHAIN ? 1
-                                                : -1,
-        .patterns = view->kind >= VIEW_GRANT ? &run->options->policy.role.hide : NULL,
-        .inventory = is_workspace ? &inventory : NULL,
-    };
-    if (is_workspace && inventory_begin(&inventory, run->record.dir, STAGE_INVENTORY) < 0)
-        return fail_errno("cannot list the project's files");
-    if (mask_scan(mask, root, &options) < 0)
-        return -1;
-    if (is_workspace && inventory_end(&inventory) < 0)
-        return fail_errno("cannot list the project's files");
-
-    STRV_FOR_EACH (path, &run->private_paths)
-        if (path_below(*path, view->path))
-            strv_add(&mask->hidden, path_below(*path, view->path));
-    /* A project under /usr/src, say, would show there with its secrets. */
-    const char *project = path_below(run->options->project.path, view->path);
-    if (project && *project && view->kind < VIEW_GRANT)
-        strv_add(&mask->hidden, project);
-    return 0;
-}
-
-/* The changeset must know what the sandbox never saw, even if it is made after the supervisor's death. */
-static int note_hidden(struct run *run, const struct mask *mask, int root)
-{
-    AUTO_STRV struct strv paths = {0};
-    strv_add_all(&paths, &mask->hidden);
-    strv_add_all(&paths, &mask->scrubbed);
-    strv_sort(&paths);
-    json_set_strv(run->record.json, "hidden", &paths);
-    mask_list_tracked(mask, root, &run->job.tracked);
     return record_save(&run->record);
 }
 
-static int hand_over_view(struct run *run, size_t index)
+static int start_sandbox(struct run *run)
 {
-    const struct view *view = &run->layout.views[index];
-    AUTO_CLOSE int tree = -1;
-    AUTO_CLOSE int root = container_open_view(&run->container, view, &tree);
-    AUTO_MASK struct mask mask = {0};
-    if (root < 0 || (view->kind == VIEW_WORKSPACE && prepare_stage(run, root) < 0) ||
-        (view->is_directory && scan_view(run, view, root, &mask) < 0))
+    bool cgroup_first = cgroup_comes_first();
+    run->started = clock_now();
+    int started = cgroup_first && make_cgroups(run) < 0 ? -1 : start_container(run);
+    struct error refusal = *last_error();
+
+    /* Only after the clone: the command inherits the user's settings, not these. */
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    raise_descriptor_limit();
+    /* A run that could not be set up gets a record like any other. */
+    if (register_run(run) < 0)
         return -1;
-    /* A grant is always seen through an overlay, where a host's socket leads nowhere. */
-    bool masked = !mask_is_empty(&mask) || (view->kind == VIEW_GRANT && view->is_directory);
-    AUTO_FREE char *name = container_mask_name(index);
-    if (masked && mask_write(&mask, root, run->record.dir, name, run->container.owner) < 0)
+    meter_start(&run->meter, &run->limits, &run->cgroup, run->record.dir);
+    *last_error() = refusal;
+    if (started < 0 || run_hand_over_views(run) < 0 || (!cgroup_first && make_cgroups(run) < 0))
         return -1;
-    if (container_send_view(&run->container, tree, masked) < 0)
+    if (run->limits.of[LIMIT_CPUS] != UNLIMITED && !cgroup_has(&run->cgroup, CONTROLLER_CPU))
+        container_narrow_processors(&run->container, (run->limits.of[LIMIT_CPUS] + 999) / 1000);
+    return container_send_cgroups(&run->container, &run->cgroup);
+}
+
+/* All that a killer, or a recovery, needs is on disk before the command can start. */
+static int commit_to_start(struct run *run)
+{
+    json_t *json = run->record.json;
+    struct process_mark mark;
+    json_object_set_new(json, "enforced_by", limits_enforcers(&run->limits, &run->cgroup));
+    record_set_outcome(&run->record, OUTCOME_RUNNING);
+    json_t *fields =
+        json_pack("{s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "enforced_by",
+                  json_object_get(json, "enforced_by"), "hidden", json_object_get(json, "hidden"));
+    if (run_log(run, "sandbox", fields) < 0 || record_save(&run->record) < 0 ||
+        process_mark_make(run->container.init.pid, &mark) < 0)
         return -1;
-    return masked && view->kind == VIEW_WORKSPACE ? note_hidden(run, &mask, root) : 0;
+    if (live_write(run->note, sandbox, &mark) < 0)
+        return fail_errno("cannot note the sandbox's process");
+    /* The descriptor stays open for good. */
+    if (halt_enlist() < 0)
+        return -1;
+    run_check_kill_switch(run);
+    return run->ending.outcome == OUTCOME_RUNNING ? 0 : -1;
 }
 
 int run_launch(struct run *run)
 {
     struct job_settings *settings = &run->job.settings;
+    bool queued = run->limits.of[LIMIT_PARALLEL_RUNS] != UNLIMITED;
     settings->umask = umask(022);
-    struct error refusal = {0};
-    int started = start_container(run);
-    if (started < 0)
-        refusal = *last_error();
-    adjust_supervisor();
-    if (register_run(run) < 0)
+    /* Before this run has a note, which its own supervisor must never open. */
+    settle_sweep(&run->state, SETTLE_IN_PASSING);
+    if (audit_prepare(&run->audit, &run->options->policy.audit) < 0)
         return -1;
-    if (started < 0) { /* it has a record now, like any other run that could not be set up */
-        *last_error() = refusal;
+    run->note = live_create(&run->state, &run->record.id, queued);
+    if (run->note < 0 || (queued && (register_run(run) < 0 || run_wait_for_turn(run) < 0)))
         return -1;
-    }
-    for (size_t i = 0; i < run->layout.count; i++)
-        if (hand_over_view(run, i) < 0)
-            return -1;
-    if (live_set_sandbox(run->note, run->container.init.pid) < 0 ||
-        console_open(&run->console, settings, run->container.owner) < 0)
+    if (queued)
+        set_start_time(run);
+    if (start_sandbox(run) < 0 || console_open(&run->console, settings, run->container.owner) < 0)
         return -1;
     run->console_is_open = true;
-
-    /* A killer asks first and then looks for the sandbox, and this does the reverse, so one of them sees. */
-    if (live_read(run->note).kill_requested) {
-        fail("it was ended with the kill switch");
-        run_end(run, OUTCOME_KILLED, 128 + SIGKILL);
+    console_keep_output(&run->console, run->record.dir, run->limits.of[LIMIT_OUTPUT]);
+    run->exec_listener = exec_listen(run->record.dir);
+    if (run->exec_listener < 0 || commit_to_start(run) < 0)
         return -1;
-    }
-    uint64_t allowed = run->options->policy.role.limits.of[LIMIT_WALL_TIME];
-    settings->deadline = allowed == UNLIMITED ? NEVER : run->started + allowed;
+    settings->deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
     return console_start_job(&run->console, run->container.channel, &run->job);
 }

@@ -4,6 +4,9 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "container/toolchain.h"
+#include "record/index.h"
+#include "run/halt.h"
+#include "run/settle.h"
 #include "workspace/secrets.h"
 
 /* How the user's terminal, language and name look. No other variable passes unless it is named. */
@@ -86,6 +89,7 @@ static int plan_views(struct run *run)
     }
     for (size_t i = 0; i < options->policy.model_count; i++)
         add_real_path(&run->private_paths, options->policy.models[i].key.file);
+    add_real_path(&run->private_paths, options->policy.audit.signing_key);
 
     AUTO_STRV struct strv homes = {0};
     AUTO_FREE char *account = account_home_directory();
@@ -118,19 +122,42 @@ static int plan_environment(struct run *run)
     return gateway_check_leaks(&run->gateway, env, &run->options->command);
 }
 
+static int open_earlier(struct run *run)
+{
+    struct record *earlier = &run->earlier;
+    struct run_id id;
+    if (index_resolve(&run->state, run->options->from, &id) < 0 ||
+        record_open(earlier, &run->state, &id) < 0 || settle_fully(earlier, &run->state) < 0)
+        return -1;
+    AUTO_FREE char *project = json_get_bytes(earlier->json, "project");
+    if (!project || !streq(project, run->options->project.path)) {
+        fail("run %s was in another project, %s", id.text, project ?: "");
+        return fail_remedy("Change to that directory first.");
+    }
+    if (streq(record_changes_state(earlier), "discarded"))
+        return fail("the changes of run %s were discarded", id.text);
+    int result = changeset_load(&run->earlier_changes, earlier->dir, record_changes_digest(earlier));
+    record_unlock(earlier);
+    return result;
+}
+
 int run_plan(struct run *run)
 {
     struct run_options *options = run->options;
     AUTO_FREE char *state = state_locate();
-    if (!state || project_check(&options->project, state) < 0)
+    if (!state || project_check(&options->project, state) < 0 || state_open(&run->state) < 0 ||
+        halt_check(&run->state) < 0)
         return -1;
+    if (options->from && open_earlier(run) < 0)
+        return fail_context("--from");
+    run->limits = options->policy.role.limits;
+    limits_resolve(&run->limits, run->state.fd);
     if (profile_find(&run->profile, options->command.items[0]) < 0 ||
         (run->profile.api && policy_grant_api(&options->policy, run->profile.api) < 0))
         return -1;
     strv_add_all(&run->job.argv, &options->command);
     strv_take(&run->job.directory, path_join(SANDBOX_WORKSPACE, options->project.subdirectory));
-    if (gateway_prepare(&run->gateway, &options->policy, &run->job.env) < 0 || state_open(&run->state) < 0 ||
-        plan_views(run) < 0)
+    if (gateway_prepare(&run->gateway, &options->policy, &run->job.env) < 0 || plan_views(run) < 0)
         return -1;
     return plan_environment(run);
 }

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 
 enum {
     CHUNK = 65536,
@@ -45,6 +46,54 @@ static int deliver(struct output_pump *pump, const char *bytes, size_t length)
     return write_all(pump->to, pump->filtered ? safe.data : bytes, pump->filtered ? safe.length : length);
 }
 
+/* Without a limit on output, only so much of each stream is kept. */
+#define MOST_KEPT ((uint64_t)256 << 20)
+
+static int keep(struct output_pump *pump, const char *bytes, size_t length)
+{
+    struct output_account *account = pump->account;
+    size_t part = account->limit == UINT64_MAX ? MIN(length, MOST_KEPT - pump->kept) : length;
+    pthread_mutex_lock(&account->keeping);
+    if (account->directory >= 0 && part) {
+        if (pump->kept_fd < 0) {
+            pump->kept_fd =
+                openat(account->directory, pump->kept_name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+            hasher_start(&pump->hasher);
+        }
+        if (pump->kept_fd >= 0 && write_all(pump->kept_fd, bytes, part) == 0) {
+            hasher_add(&pump->hasher, bytes, part);
+            pump->kept += part;
+            account->kept += part;
+        } else {
+            pump->keep_error = errno;
+            if (pump->kept_fd >= 0 && ftruncate(pump->kept_fd, (off_t)pump->kept) < 0)
+                pump->keep_error = errno;
+        }
+    }
+    pump->seen += length;
+    pthread_mutex_unlock(&account->keeping);
+    return pump->keep_error ? -1 : 0;
+}
+
+/* Returns whether to go on. */
+static bool take_output(struct output_pump *pump, const char *bytes, size_t length)
+{
+    struct output_account *account = pump->account;
+    uint64_t before = atomic_fetch_add(&account->bytes, length);
+    size_t allowed = MIN(length, account->limit - MIN(before, account->limit));
+    if (allowed < length) /* the supervisor must hear even if the write below never returns */
+        eventfd_write(pump->finished, 1);
+    if (allowed && keep(pump, bytes, allowed) < 0)
+        return false;
+    pump->writing = true;
+    bool delivered = !allowed || deliver(pump, bytes, allowed) == 0 || pump->filtered;
+    if (!delivered && errno != EPIPE)
+        pump->error = errno;
+    account->last_at = clock_now();
+    pump->writing = false;
+    return delivered;
+}
+
 static void finish_output(struct output_pump *pump)
 {
     /* Closing a pipe passes a reader's departure on as SIGPIPE. A terminal's master is still in use. */
@@ -64,13 +113,8 @@ static void *pump_output(void *context)
             poll(&(struct pollfd){.fd = pump->from, .events = POLLIN}, 1, -1);
             continue;
         }
-        if (got <= 0)
+        if (got <= 0 || !take_output(pump, chunk, (size_t)got))
             break;
-        pump->bytes += (uint64_t)got;
-        if (deliver(pump, chunk, (size_t)got) < 0 && !pump->filtered) {
-            pump->error = errno == EPIPE ? 0 : errno;
-            break;
-        }
     }
     finish_output(pump);
     return NULL;

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/digest.h"
 #include "run/escape.h"
 
 #include <pthread.h>
@@ -19,14 +20,29 @@ enum pump_state {
     PUMP_DONE,
 };
 
+/* What a job's output pumps share. */
+struct output_account {
+    uint64_t limit; /* bytes past this are counted, and neither kept nor delivered */
+    _Atomic uint64_t bytes, kept, last_at;
+    int directory; /* where the output is kept, or -1 */
+    pthread_mutex_t keeping;
+};
+
 struct output_pump {
+    struct output_account *account;
+    const char *kept_name;
+    int kept_fd;
+    uint64_t kept, seen;
+    struct hasher hasher;
+    atomic_bool writing;
+    atomic_int keep_error;
+
     _Atomic enum pump_state state;
     int from, to; /* it owns `from` */
     int finished; /* an eventfd, written when the state becomes PUMP_DONE */
     bool filtered;
     atomic_bool plain_newlines; /* the user's terminal adds carriage returns by itself */
     struct escape_filter filter;
-    _Atomic uint64_t bytes; /* read so far */
     atomic_bool mid_line;
     atomic_int error;
 };

@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "confine/landlock.h"
 #include "diff/protocol.h"
+#include "run/halt.h"
 #include "run/run.h"
 
 #include <sys/utsname.h>
@@ -14,6 +15,8 @@ enum {
     FAILED = -1,
     NOTED = 1,
 };
+
+static struct buf trial_record;
 
 static int check_kernel(struct buf *detail)
 {
@@ -49,16 +52,20 @@ static int check_state(struct buf *detail)
 }
 
 /* Runs cordon itself, and takes what it printed as the error if it fails. */
-static int run_probe(const char *state)
+static int run_probe(const char *project, const char *state)
 {
     AUTO_FREE char *setting = xformat("CORDON_STATE_DIR=%s", state);
-    char *const argv[] = {"cordon",  "run", "--quiet",  "--limit", "wall_time=30s",
-                          "/bin/sh", "-c",  ": >probe", NULL};
-    AUTO_CLOSE int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    char *const argv[] = {"cordon",        "run",     "--quiet", "--record", "../record", "--limit",
+                          "wall_time=30s", "/bin/sh", "-c",      ": >probe", NULL};
     AUTO_CLOSE int output = message_attachment("", 0);
     struct process child;
-    if (process_spawn(&child, own_program(), argv, (char *[]){setting, NULL}, (int[]){null, output, output},
-                      3) < 0)
+    struct spawn spawn = {.program = own_program(),
+                          .argv = argv,
+                          .envp = (char *[]){setting, NULL},
+                          .fds = (int[]){-1, output, output},
+                          .fd_count = 3,
+                          .directory = project};
+    if (process_spawn(&child, &spawn) < 0)
         return -1;
     if (process_wait(&child) == 0)
         return 0;
@@ -82,21 +89,42 @@ static int check_sandbox(struct buf *detail)
     if (state_open(&state) < 0)
         return fail("cannot be tried without a state directory");
     AUTO_FREE char *scratch = path_join(state.path, "doctor-XXXXXX");
-    AUTO_CLOSE int here = open(".", O_PATH | O_CLOEXEC);
     if (!mkdtemp(scratch))
         return fail_errno("cannot write in %s", state.path);
     AUTO_FREE char *project = path_join(scratch, "project");
     AUTO_FREE char *inner_state = path_join(scratch, "state");
     /* The marker keeps a repository around the state directory from being taken for the project. */
-    int result =
-        mkdir(project, 0755) < 0 || chdir(project) < 0 || create_file(AT_FDCWD, ".git", 0644, "", 0) < 0
-            ? fail_errno("cannot make %s", project)
-            : run_probe(inner_state);
-    if (here >= 0 && fchdir(here) < 0)
-        result = fail_errno("cannot return to the current directory");
+    AUTO_FREE char *marker = path_join(project, ".git");
+    int result = mkdir(project, 0755) < 0 || create_file(AT_FDCWD, marker, 0644, "", 0) < 0
+                     ? fail_errno("cannot make %s", project)
+                     : run_probe(project, inner_state);
+    AUTO_FREE char *record = path_join(scratch, "record");
+    read_file(AT_FDCWD, record, &trial_record, 1 << 20);
     remove_tree(AT_FDCWD, scratch);
     buf_puts(detail, "a trial run worked, with namespaces, an overlay, seccomp and Landlock");
     return result;
+}
+
+static int check_limits(struct buf *detail)
+{
+    json_auto_t *record = json_parse_object(buf_text(&trial_record), trial_record.length);
+    const json_t *enforcers = json_object_get(record, "enforced_by");
+    const char *memory = json_get_text_or_empty(enforcers, "memory");
+    buf_printf(detail, "memory and processes are bounded by %s", memory);
+    if (after_prefix(memory, "cgroup") &&
+        after_prefix(json_get_text_or_empty(enforcers, "processes"), "cgroup"))
+        return 0;
+    fail("no cgroup can be used, so the supervisor samples memory and processes, and a run can overshoot");
+    fail_remedy(
+        "For exact limits, run from a systemd login session, or in a unit with Delegate=yes, on cgroup v2.");
+    return NOTED;
+}
+
+static int check_halt(struct buf *detail)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    buf_puts(detail, "runs are not halted");
+    return state_open(&state) < 0 ? FAILED : halt_check(&state);
 }
 
 static int check_keys(struct buf *detail)
@@ -119,7 +147,8 @@ bool readiness_check(json_t *checks)
         int (*check)(struct buf *detail);
     } rows[] = {
         {"kernel", check_kernel},   {"programs", check_programs}, {"state", check_state},
-        {"sandbox", check_sandbox}, {"keys", check_keys},
+        {"sandbox", check_sandbox}, {"limits", check_limits},     {"halt", check_halt},
+        {"keys", check_keys},
     };
     bool ready = true;
     FOR_EACH (row, rows) {

@@ -1,32 +1,20 @@
 #include "run/run.h"
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/fd.h"
 #include "base/release.h"
-#include "record/live.h"
 #include "run/settle.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
 
-static int watch_signals(struct run *run)
+void run_publish_usage(const struct run *run)
 {
-    static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                  SIGUSR2, SIGALRM, SIGTSTP, SIGWINCH};
-    sigset_t set;
-    sigemptyset(&set);
-    FOR_EACH (number, numbers) {
-        struct sigaction action;
-        if (sigaction(*number, NULL, &action) == 0 && action.sa_handler != SIG_IGN) /* as under nohup */
-            sigaddset(&set, *number);
-    }
-    run->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    /* Touching the terminal from the background must not stop the supervisor while the sandbox runs. */
-    sigaddset(&set, SIGTTIN);
-    sigaddset(&set, SIGTTOU);
-    return run->signals < 0 || sigprocmask(SIG_BLOCK, &set, NULL) < 0 ? fail_errno("cannot watch signals")
-                                                                      : 0;
+    struct note_progress progress = {.audit = run->audit.head};
+    _Static_assert(sizeof progress.usage >= sizeof run->meter.usage, "the note has room for every limit");
+    memcpy(progress.usage, &run->meter.usage, sizeof run->meter.usage);
+    memcpy(progress.current, &run->meter.current, sizeof run->meter.current);
+    live_write(run->note, progress, &progress);
 }
 
 static void record_ending(struct run *run)
@@ -40,49 +28,91 @@ static void record_ending(struct run *run)
     json_set_number(json, "exit_code", (uint64_t)ending->status);
     if (run->command_status >= 0)
         json_set_number(json, "command_exit_code", (uint64_t)shell_status(run->command_status));
-    json_t *usage = limits_to_json(&run->usage);
+    json_t *usage = usage_to_json(run->meter.usage.of);
     json_set_number(usage, "requests", run->gateway.requests);
     json_object_set_new(json, "usage", usage);
 }
 
-static void finish(struct run *run)
+/* An end that is not in the log, or not in the record, is no completion. */
+static void demote(struct run *run)
+{
+    if (run->ending.outcome == OUTCOME_COMPLETED || run->ending.outcome == OUTCOME_FAILED)
+        run->ending = (struct ending){.outcome = OUTCOME_ERROR, .status = STATUS_ERROR, .why = *last_error()};
+}
+
+static int finish_record(struct run *run)
+{
+    json_auto_t *output = run->console_is_open ? console_seal_output(&run->console) : NULL;
+    record_ending(run);
+    if (record_lock(&run->record) < 0 || settle_log_end(&run->audit, json_incref(output)) < 0) {
+        demote(run);
+        record_ending(run);
+        if (settle_log_end(&run->audit, json_incref(output)) < 0) {
+            record_save(&run->record);
+            return -1;
+        }
+    }
+    return settle_changes(&run->audit);
+}
+
+static void stop_everything(struct run *run)
 {
     /* When init has reported, all else is dead, and its own slow exit can overlap with the rest. */
     if (run->command_status < 0)
         container_destroy(&run->container);
+    close_fd(&run->exec_listener);
     gateway_stop(&run->gateway);
-    run->usage.of[LIMIT_WALL_TIME] = clock_now() - run->started;
+    for (struct gateway_event event; gateway_drain(&run->gateway, &event);)
+        run_log(run, event.name, event.fields);
     if (run->console_is_open)
         console_close(&run->console, !run->options->quiet);
-
-    int settled = 0;
-    if (run->record.json) {
-        record_ending(run);
-        settled = record_lock(&run->record) < 0 ? -1 : settle(&run->record, &run->state);
-    } else if (run->note >= 0) {
-        live_remove(&run->state, &run->record.id);
-    }
-    struct error trouble = *last_error();
-    container_destroy(&run->container);
-
-    /* With nothing left to supervise, a signal may end a write to a stream that nobody reads. */
-    sigset_t none;
-    sigemptyset(&none);
-    release_later(take_fd(&run->note));
-    release_now();
-    close_fd(&run->record.dir);
-    while (read(run->signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
-        ;
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    run_print_summary(run);
-    if (settled < 0) {
-        *last_error() = trouble;
-        error_print();
-        run->ending.status = run->ending.status ?: STATUS_ERROR;
+    if (run->ending.outcome == OUTCOME_RUNNING) {
+        int status = shell_status(run->command_status);
+        run->ending =
+            (struct ending){.outcome = status ? OUTCOME_FAILED : OUTCOME_COMPLETED, .status = status};
     }
 }
 
-int run_execute(struct run_options *options)
+/* With nothing left to supervise, a signal may end a write to a stream that nobody reads. */
+static void release_signals(const struct run *run)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    while (read(run->signals, &(struct signalfd_siginfo){0}, sizeof(struct signalfd_siginfo)) > 0)
+        ;
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static void finish(struct run *run)
+{
+    struct error troubles[2] = {{0}};
+    stop_everything(run);
+    if (run->record.json && finish_record(run) < 0) {
+        troubles[0] = *last_error();
+        run->ending.status = run->ending.status ?: STATUS_ERROR;
+    }
+    container_destroy(&run->container);
+    cgroup_remove(&run->cgroup);
+    /* If the record could not be finished, the note stays, and the next command tries again. */
+    if (run->note >= 0 && !*troubles[0].message)
+        live_remove(&run->state, &run->record.id);
+    release_later(take_fd(&run->note));
+    release_now();
+    close_fd(&run->record.dir);
+    if (audit_close(&run->audit) < 0)
+        troubles[1] = *last_error();
+
+    release_signals(run);
+    run_announce(run);
+    run_print_summary(run);
+    FOR_EACH (trouble, troubles) {
+        *last_error() = *trouble;
+        if (*trouble->message && !streq(trouble->message, run->ending.why.message))
+            error_print();
+    }
+}
+
+int run_execute(struct run_options *options, json_t **record)
 {
     /* Static, because a pump that is stuck in a write may use it until the process exits. */
     static struct run run;
@@ -90,22 +120,28 @@ int run_execute(struct run_options *options)
         .options = options,
         .state = STATE_CLOSED,
         .gateway = GATEWAY_NONE,
+        .earlier = RECORD_CLOSED,
+        .earlier_changes = CHANGESET_EMPTY,
         .record = RECORD_CLOSED,
+        .audit = AUDIT_CLOSED,
         .note = -1,
+        .parent = -1,
+        .exec_listener = -1,
+        .cgroup = CGROUP_NONE,
         .container = CONTAINER_NONE,
         .command_status = -1,
     };
     random_hex(run.record.id.text, RUN_ID_LENGTH);
     signal(SIGCHLD, SIG_DFL);
-    if (run_plan(&run) < 0 || watch_signals(&run) < 0) {
-        error_print();
-        return STATUS_ERROR;
-    }
-    run.started = clock_now();
-    if (run_launch(&run) < 0)
+    if (run_plan(&run) < 0 || (options->detach && run_detach(&run) < 0))
+        return -1;
+    run.signals = console_take_signals();
+    if (run.signals < 0 || run_launch(&run) < 0)
         run_end(&run, OUTCOME_ERROR, STATUS_ERROR);
     else
         run_supervise(&run);
     finish(&run);
+    *record = run.record.json;
+    *last_error() = run.ending.why;
     return run.ending.status;
 }

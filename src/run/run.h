@@ -10,17 +10,22 @@
 
 #include "container/container.h"
 #include "policy/profile.h"
-#include "record/record.h"
+#include "record/audit.h"
 #include "run/console.h"
 #include "run/gateway.h"
+#include "run/meter.h"
+#include "workspace/changeset.h"
 #include "workspace/project.h"
+
+#define STATUS_LIMIT 124
 
 struct run_options {
     struct policy policy;
     struct project project;
     struct strv command;
-    const char *name;
-    bool quiet;
+    const char *name, *from;
+    struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
+    bool quiet, detach;
 };
 
 struct ending {
@@ -39,30 +44,50 @@ struct run {
     struct job_request job;
     struct gateway gateway;
 
+    struct amounts limits; /* the policy's, with those that depend on the host worked out */
+    struct record earlier; /* for --from */
+    struct changeset earlier_changes;
+
     struct record record;
+    struct audit audit;
     int note; /* see record/live.h */
-    int signals;
+    int signals, exec_listener;
+    int parent; /* waits for word that a detached run has begun */
     uint64_t started;
+    struct cgroup cgroup;
     struct container container;
     struct console console;
     bool console_is_open;
+    struct meter meter;
 
     int command_status; /* as waitpid gave it; -1 until then */
     struct ending ending;
-    struct amounts usage;
 };
 
-/* Runs to the end, reports to the user, and returns cordon's exit status. Once in a process. */
-int run_execute(struct run_options *options);
+/*
+ * Runs to the end, reports to the user, and returns cordon's exit status. `*record` is the final record, if
+ * there is one. A refusal before anything began is described, and returns -1. Once in a process.
+ */
+int run_execute(struct run_options *options, json_t **record);
 
-/* The stages, for run_execute. The first two describe their errors. */
+/* The stages, for run_execute. Those that can fail describe their errors. */
 int run_plan(struct run *run);
+int run_detach(struct run *run);
 int run_launch(struct run *run);
+int run_wait_for_turn(struct run *run);
+int run_hand_over_views(struct run *run);
 void run_supervise(struct run *run);
 
 /* These decide the outcome, unless it is decided already. run_end gives the last error as the reason. */
 void run_end(struct run *run, enum outcome outcome, int status);
 void run_end_at_limit(struct run *run, enum limit limit);
+void run_check_kill_switch(struct run *run);
+void run_on_signal(struct run *run);
+/* Takes over `fields`. If the event cannot be logged, the run ends. */
+int run_log(struct run *run, const char *event, json_t *fields);
 
+void run_publish_usage(const struct run *run);
+/* Tells the parent of a detached run that it has begun, or why it has not. */
+void run_announce(struct run *run);
 void run_print_banner(const struct run *run);
 void run_print_summary(const struct run *run);

@@ -1,55 +1,191 @@
 #include "run/settle.h"
 
+#include "base/clock.h"
+#include "base/dir.h"
 #include "base/error.h"
-#include "record/live.h"
+#include "container/cgroup.h"
 #include "run/kill.h"
 #include "workspace/stage.h"
 
-int settle(struct record *record, const struct state *state)
+/* How long a supervisor gets to finish the record of a run that was killed. */
+#define SUPERVISOR_PATIENCE (5 * SECOND)
+
+int settle_log_end(struct audit *audit, json_t *output)
 {
+    static const char *const keys[] = {"outcome",           "limit", "reason", "exit_code",
+                                       "command_exit_code", "usage"};
+    json_t *fields = json_object();
+    FOR_EACH (key, keys)
+        json_object_set(fields, *key, json_object_get(audit->record->json, *key));
+    if (output)
+        json_object_set_new(fields, "output", output);
+    return audit_append(audit, "end", fields);
+}
+
+static int capture(struct audit *audit)
+{
+    struct record *record = audit->record;
     AUTO_STRV struct strv hidden = {0};
+    AUTO_STRV struct strv conflicts = {0};
     AUTO_FREE char *project = json_get_bytes(record->json, "project");
     AUTO_CHANGESET struct changeset set = CHANGESET_EMPTY;
     json_get_strv(record->json, "hidden", &hidden);
+    json_get_strv(record->json, "conflicts", &conflicts);
     strv_sort(&hidden);
+    strv_sort(&conflicts);
     struct capture_input input = {
         .run = record->dir,
         .project = project ?: "",
         .started = json_get_number(record->json, "started_ns"),
         .masked = &hidden,
+        .conflicts = &conflicts,
     };
-    if (json_is_null(json_object_get(record->json, "changeset"))) {
-        if (stage_capture(&input, &set) < 0) {
-            struct error cause = *last_error();
-            record_save(record); /* the outcome stands, with or without the changeset */
-            *last_error() = cause;
-            return fail_remedy("Nothing is lost. Once that is mended, run: cordon diff %s", record->id.text);
-        }
-        json_object_set_new(record->json, "changeset", changeset_summary(&set));
-        if (record_save(record) < 0 || (set.count && record_sync(record) < 0))
-            return -1;
-    }
-    if (stage_remove(record->dir) < 0)
+    if (stage_capture(&input, &set) < 0)
         return -1;
-    live_remove(state, &record->id);
-    return 0;
+    json_auto_t *summary = changeset_summary(&set);
+    if (audit_append(audit, "changeset", json_deep_copy(summary)) < 0)
+        return -1;
+    json_object_set(record->json, "changeset", summary);
+    return set.count > 0;
+}
+
+int settle_changes(struct audit *audit)
+{
+    const struct record *record = audit->record;
+    int captured = capture(audit);
+    if (captured < 0) {
+        struct error cause = *last_error();
+        record_save(record); /* the outcome stands, with or without the changeset */
+        *last_error() = cause;
+        return fail_remedy("The run's files are kept. Once that is mended, run: cordon diff %s",
+                           record->id.text);
+    }
+    if (record_save(record) < 0 || (captured && (audit_sync(audit) < 0 || record_sync(record) < 0)))
+        return -1;
+    return stage_remove(record->dir);
+}
+
+static int make_sure_of_death(const struct state *state, const struct run_id *id)
+{
+    AUTO_STRV struct strv ids = {0};
+    strv_add(&ids, id->text);
+    return kill_runs(state, &ids, KILL_NONE, NULL);
 }
 
 int settle_lock(struct record *record, const struct state *state)
 {
-    if (record_lock(record) < 0 || record_reread(record, state) < 0)
-        return -1;
-    if (!record_is_over(record)) {
-        fail("run %s is still going", record->id.text);
-        return fail_remedy("Wait for it, or end it with: cordon kill %s", record->id.text);
+    for (uint64_t until = clock_now() + SUPERVISOR_PATIENCE;; clock_sleep(2 * MILLISECOND)) {
+        if (record_lock(record) < 0 || record_reread(record, state) < 0)
+            return -1;
+        if (!record_is_over(record)) {
+            fail("run %s is still going", record->id.text);
+            return fail_remedy("Wait for it, or end it with: cordon kill %s", record->id.text);
+        }
+        AUTO_CLOSE int note = record->unfinished ? live_open(state, &record->id) : -1;
+        if (note < 0 || !live_supervisor(note, NULL))
+            break;
+        record_unlock(record);
+        if (clock_now() > until + SUPERVISOR_PATIENCE)
+            return fail("the supervisor of run %s neither finishes nor dies", record->id.text);
+        if (clock_now() > until)
+            kill_supervisor(note);
     }
-    /* A lost run's sandbox dies with its supervisor, but perhaps it has not quite yet. */
-    return record_has_outcome(record, OUTCOME_LOST) && kill_run(state, &record->id) < 0 ? -1 : 0;
+    /* The supervisor may have finished its record just now. */
+    if (record->unfinished && record_reread(record, state) < 0)
+        return -1;
+    /* A sandbox dies with its supervisor, but perhaps it has not quite yet. */
+    return record->unfinished ? make_sure_of_death(state, &record->id) : 0;
 }
 
-int settle_if_needed(struct record *record, const struct state *state)
+static bool remove_cgroups(struct live_note *contents, const struct run_id *id)
 {
-    if (settle_lock(record, state) < 0)
+    AUTO_STRV struct strv paths = {0};
+    contents->cgroups[sizeof contents->cgroups - 1] = '\0';
+    strv_split(&paths, contents->cgroups, "\n");
+    bool all_gone = true;
+    STRV_FOR_EACH (path, &paths)
+        all_gone &= cgroup_remove_path(*path, id->text);
+    return all_gone;
+}
+
+/* Closes the log, and keeps the first error. */
+static int conclude(struct audit *audit, int result)
+{
+    struct error cause = *last_error();
+    int closed = audit_close(audit);
+    if (result < 0)
+        *last_error() = cause;
+    return result < 0 ? -1 : closed;
+}
+
+static int finish_record(struct record *record, const struct live_note *contents)
+{
+    struct audit audit = AUDIT_CLOSED;
+    json_set_text(record->json, "reason",
+                  contents->kill.kind ? "it was ended with the kill switch" : "its supervisor died");
+    int result = audit_resume(&audit, record, &contents->progress.audit);
+    if (result == 0 && contents->kill.kind)
+        result = audit_append(&audit, "kill", kill_request_to_json(&contents->kill));
+    if (result == 0)
+        result = settle_log_end(&audit, NULL) < 0 ? -1 : record_save(record);
+    record->unfinished = result < 0;
+    return conclude(&audit, result);
+}
+
+int settle_recover(struct record *record, const struct state *state)
+{
+    AUTO_CLOSE int note = live_open(state, &record->id);
+    if (note >= 0 && live_supervisor(note, NULL))
+        return 0; /* it has finished the record, and is cleaning up */
+    struct live_note contents = live_read(note);
+    bool clean = remove_cgroups(&contents, &record->id);
+    if (record->unfinished && finish_record(record, &contents) < 0)
+        return fail_context("cannot finish the record of run %s", record->id.text);
+    if (note >= 0 && record_has_changeset(record) && stage_remove(record->dir) < 0)
         return -1;
-    return json_is_null(json_object_get(record->json, "changeset")) ? settle(record, state) : 0;
+    if (clean)
+        live_remove(state, &record->id);
+    return 0;
+}
+
+int settle_fully(struct record *record, const struct state *state)
+{
+    if (settle_lock(record, state) < 0 || settle_recover(record, state) < 0)
+        return -1;
+    if (record_has_changeset(record))
+        return 0;
+    struct audit audit = AUDIT_CLOSED;
+    return conclude(&audit, audit_resume(&audit, record, NULL) < 0 ? -1 : settle_changes(&audit));
+}
+
+/* The supervisor died before it wrote a record, and so before there was anything to keep. */
+static bool forget_stillborn(const struct state *state, const struct run_id *id, int note)
+{
+    struct live_note contents = live_read(note);
+    AUTO_CLOSE int runs = state_subdirectory(state, "runs");
+    if (contents.sandbox.pid || runs < 0 || !remove_cgroups(&contents, id) || remove_tree(runs, id->text) < 0)
+        return false;
+    live_remove(state, id);
+    return true;
+}
+
+size_t settle_sweep(const struct state *state, size_t most)
+{
+    AUTO_STRV struct strv ids = {0};
+    size_t tried = 0, recovered = 0;
+    live_list(state, &ids);
+    for (size_t i = 0; i < ids.count && tried < most; i++) {
+        struct run_id id;
+        AUTO_CLOSE int note = run_id_parse(ids.items[i], &id) ? live_open(state, &id) : -1;
+        if (note < 0 || live_supervisor(note, NULL))
+            continue;
+        tried++;
+        AUTO_RECORD struct record record = RECORD_CLOSED;
+        if (record_open(&record, state, &id) < 0)
+            recovered += last_error()->code == ENOENT && forget_stillborn(state, &id, note);
+        else if (record_try_lock(&record))
+            recovered += record_reread(&record, state) == 0 && make_sure_of_death(state, &id) == 0 &&
+                         settle_recover(&record, state) == 0;
+    }
+    return recovered;
 }

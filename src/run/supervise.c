@@ -4,22 +4,25 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/release.h"
-#include "record/live.h"
+#include "confine/seccomp.h"
 #include "workspace/stage.h"
 
+#include <linux/falloc.h>
 #include <signal.h>
 #include <sys/param.h>
-#include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 /* How long a run that was cut short waits for a reader of its output who takes nothing. */
 #define READER_PATIENCE SECOND
-#define TICK (200 * MILLISECOND)
+#define TICK (250 * MILLISECOND)
 
 enum {
     WATCH_SIGNALS,
     WATCH_SANDBOX,
     WATCH_GATEWAY,
+    WATCH_ALLOCATIONS,
+    WATCH_EXEC,
     WATCH_CONSOLE,
 };
 
@@ -27,77 +30,67 @@ struct loop {
     struct run *run;
     bool ready;
     bool sandbox_is_over; /* nothing runs in it any more */
+    bool throttled;
+    int allocations;
+    int caller; /* of `cordon exec`, whose request has yet to come */
     uint64_t delivered, delivered_at;
+    uint64_t active_at, published_at;
 };
 
-void run_end(struct run *run, enum outcome outcome, int status)
+static void on_sandbox_over(struct loop *loop, const struct job_usage *last)
 {
-    if (run->ending.outcome != OUTCOME_RUNNING)
-        return;
-    run->ending = (struct ending){.outcome = outcome, .status = status, .why = *last_error()};
-    if (run->container.init.pid)
-        pidfd_signal(run->container.init.pidfd, SIGKILL);
-}
-
-void run_end_at_limit(struct run *run, enum limit limit)
-{
-    if (run->ending.outcome != OUTCOME_RUNNING)
-        return;
-    const struct limit_info *row = &limit_table[limit];
-    fail("it reached its %s limit (%s)", row->name,
-         units_format(row->unit, run->options->policy.role.limits.of[limit]).text);
-    run_end(run, OUTCOME_LIMIT, 124);
-    run->ending.limit = limit;
-}
-
-static void end_by_kill_switch(struct run *run)
-{
-    fail("it was ended with the kill switch");
-    run_end(run, OUTCOME_KILLED, 128 + SIGKILL);
-}
-
-static void on_signal(struct run *run)
-{
-    struct signalfd_siginfo info;
-    if (read(run->signals, &info, sizeof info) != sizeof info ||
-        console_on_signal(&run->console, (int)info.ssi_signo))
-        return;
-    fail("cordon got SIG%s", sigabbrev_np((int)info.ssi_signo));
-    run_end(run, OUTCOME_KILLED, 128 + (int)info.ssi_signo);
+    struct run *run = loop->run;
+    loop->sandbox_is_over = true;
+    run_check_kill_switch(run);
+    run_end_at_limit(run, meter_finish(&run->meter, last));
 }
 
 /* Init went without a word. It cannot be signalled from inside, so SIGKILL came from the host. */
-static void on_sandbox_gone(struct run *run)
+static void on_sandbox_gone(struct loop *loop)
 {
+    struct run *run = loop->run;
     int status = container_destroy(&run->container);
-    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
-        end_by_kill_switch(run);
-    } else {
-        fail("the sandbox's first process failed, with status %d", shell_status(status));
-        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
-    }
+    bool killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    on_sandbox_over(loop, NULL);
+    if (killed)
+        fail("its first process was killed from outside");
+    else
+        fail("its first process failed, with status %d", shell_status(status));
+    run_end(run, killed ? OUTCOME_KILLED : OUTCOME_CRASHED, killed ? 128 + SIGKILL : STATUS_ERROR);
+}
+
+static void on_ready(struct loop *loop, struct message *message)
+{
+    struct run *run = loop->run;
+    loop->ready = true;
+    loop->allocations = take_fd(&message->fds[READY_ALLOCATIONS]);
+    meter_attach(&run->meter, message->fds[READY_PROC], message->fds[READY_TMP]);
+    release_later(take_fd(&message->fds[READY_MOUNTS]));
+    release_later(take_fd(&message->fds[READY_PROC]));
+    release_later(take_fd(&message->fds[READY_TMP]));
+    run->gateway.listener = message->fd_count > READY_LISTENER ? take_fd(&message->fds[READY_LISTENER]) : -1;
+    stage_hold(run->record.dir);
+    run_print_banner(run);
+    run_announce(run);
 }
 
 static void on_sandbox(struct loop *loop)
 {
     struct run *run = loop->run;
     AUTO_MESSAGE struct message message;
+    struct job_usage last;
     if (message_receive(run->container.channel, &message) < 0 || message.type == MESSAGE_CLOSED) {
-        on_sandbox_gone(run);
-        loop->sandbox_is_over = true;
+        on_sandbox_gone(loop);
     } else if (message.type == CONTAINER_READY && !loop->ready && message.fd_count >= READY_LISTENER) {
-        loop->ready = true;
-        release_later(take_fd(&message.fds[READY_MOUNTS]));
-        run->gateway.listener =
-            message.fd_count > READY_LISTENER ? take_fd(&message.fds[READY_LISTENER]) : -1;
-        stage_hold(run->record.dir);
-        run_print_banner(run);
-    } else if (message.type == JOB_EXITED) {
-        run->command_status = message.value;
-        loop->sandbox_is_over = true;
-    } else if (message.type == JOB_EXPIRED) {
-        run_end_at_limit(run, LIMIT_WALL_TIME);
+        on_ready(loop, &message);
+    } else if ((message.type == JOB_EXITED || message.type == JOB_EXPIRED) && message.length == sizeof last) {
+        memcpy(&last, message.body, sizeof last);
+        run->command_status = message.type == JOB_EXITED ? message.value : -1;
+        on_sandbox_over(loop, &last);
+        run_end_at_limit(run, message.type == JOB_EXPIRED ? LIMIT_WALL_TIME : NO_LIMIT_REACHED);
     } else if (message.type == MESSAGE_ERROR) {
+        /* If the cause was a limit that is too low to start under, that is the one to report. */
+        run_end_at_limit(run, meter_finish(&run->meter, NULL));
         message_adopt_error(&message);
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
     } else if (!console_on_message(&run->console, &message)) {
@@ -106,10 +99,115 @@ static void on_sandbox(struct loop *loop)
     }
 }
 
+static void on_gateway(struct run *run)
+{
+    struct gateway_event event = {0};
+    struct process_mark mark;
+    bool starting = run->gateway.channel < 0;
+    if (gateway_react(&run->gateway, &event) < 0 ||
+        (starting && process_mark_make(run->gateway.proxy.pid, &mark) < 0))
+        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
+    else if (starting)
+        live_write(run->note, proxy, &mark);
+    if (event.name)
+        run_log(run, event.name, event.fields);
+}
+
+/* One fallocate can fill a disk between two samples, so the filter has the large ones wait for a verdict. */
+static void on_allocation(struct loop *loop)
+{
+    struct held_call call;
+    if (seccomp_receive(loop->allocations, &call) < 0)
+        return;
+    bool frees = call.arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
+    run_end_at_limit(loop->run,
+                     frees ? NO_LIMIT_REACHED : meter_allow_allocation(&loop->run->meter, call.arguments[3]));
+    seccomp_answer(loop->allocations, &call, loop->run->ending.outcome == OUTCOME_RUNNING ? 0 : ENOSPC);
+}
+
+static int pass_on_exec(struct run *run, int caller)
+{
+    AUTO_MESSAGE struct message start;
+    AUTO_JOB_REQUEST struct job_request request = {0};
+    if (message_expect(caller, JOB_START, 1, &start) < 0 || job_request_read(start.fds[0], &request) < 0 ||
+        gateway_check_leaks(&run->gateway, &request.env, &request.argv) < 0)
+        return -1;
+    json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
+    json_set_strv(fields, "command", &request.argv);
+    if (run_log(run, "exec", fields) < 0)
+        return -1;
+
+    struct job_request complete = {
+        .settings = request.settings, .argv = request.argv, .directory = run->job.directory};
+    AUTO_STRV struct strv env = {0};
+    strv_add_all(&env, &run->job.env);
+    strv_set_variables(&env, &request.env);
+    complete.env = env;
+    close_fd(&start.fds[0]);
+    start.fds[0] = job_request_write(&complete);
+    if (start.fds[0] < 0 || start.fd_count == MESSAGE_MOST_FDS)
+        return fail("cannot hand over the command");
+    start.fds[start.fd_count] = caller;
+    if (message_send_fds(run->container.channel, JOB_EXEC, 0, start.fds, start.fd_count + 1) < 0)
+        return fail_errno("cannot hand over the command");
+    return 0;
+}
+
+static void on_exec(struct loop *loop)
+{
+    if (loop->caller < 0) {
+        loop->caller = accept4(loop->run->exec_listener, NULL, NULL, SOCK_CLOEXEC);
+        return;
+    }
+    if (pass_on_exec(loop->run, loop->caller) < 0)
+        message_send_error(loop->caller);
+    close_fd(&loop->caller);
+    loop->active_at = clock_now();
+}
+
+/* Output that waits for its reader, and a request that waits for its answer, are not idleness. */
+static uint64_t measure_idleness(struct loop *loop)
+{
+    struct run *run = loop->run;
+    uint64_t now = clock_now();
+    loop->active_at = MAX(loop->active_at, MAX(run->console.account.last_at, run->gateway.active_at));
+    if (run->gateway.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over || !loop->ready)
+        loop->active_at = now;
+    return now - MIN(now, loop->active_at);
+}
+
+static void measure(struct loop *loop)
+{
+    struct run *run = loop->run;
+    struct meter *meter = &run->meter;
+    uint64_t now = clock_now();
+    meter->logs = run->audit.head.bytes + run->console.account.kept;
+    meter_count(meter, LIMIT_WALL_TIME, now - run->started);
+    meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));
+    meter_count(meter, LIMIT_IDLE_TIME, measure_idleness(loop));
+
+    if (run->console.account.bytes > run->limits.of[LIMIT_OUTPUT])
+        run_end_at_limit(run, LIMIT_OUTPUT);
+    if (!loop->sandbox_is_over && run->ending.outcome == OUTCOME_RUNNING)
+        run_end_at_limit(run, meter_sample(meter));
+    if (meter->current.of[LIMIT_IDLE_TIME] >= run->limits.of[LIMIT_IDLE_TIME])
+        run_end_at_limit(run, LIMIT_IDLE_TIME);
+    /* Again each time, since processes can wake each other. */
+    if (!loop->sandbox_is_over && (meter->throttling || loop->throttled) && meter->sampled_at >= now)
+        message_send(run->container.channel, (loop->throttled = meter->throttling) ? JOB_PAUSE : JOB_RESUME,
+                     0);
+
+    if (now - loop->published_at >= TICK && !loop->sandbox_is_over) {
+        loop->published_at = now;
+        run_publish_usage(run);
+        run_check_kill_switch(run); /* for a killer in another PID namespace, who can only ask */
+    }
+}
+
 static bool is_finished(struct loop *loop)
 {
     const struct run *run = loop->run;
-    uint64_t delivered = console_bytes(&run->console);
+    uint64_t delivered = run->console.account.bytes;
     if (delivered != loop->delivered || run->ending.outcome == OUTCOME_RUNNING) {
         loop->delivered = delivered;
         loop->delivered_at = clock_now();
@@ -118,48 +216,70 @@ static bool is_finished(struct loop *loop)
            (console_is_drained(&run->console) || clock_now() - loop->delivered_at > READER_PATIENCE);
 }
 
+static uint64_t next_deadline(const struct loop *loop)
+{
+    const struct run *run = loop->run;
+    uint64_t wake = MIN(clock_now() + TICK, console_deadline(&run->console));
+    if (run->ending.outcome != OUTCOME_RUNNING)
+        return wake;
+    uint64_t idle = run->limits.of[LIMIT_IDLE_TIME];
+    wake = MIN(wake, idle == UNLIMITED ? NEVER : loop->active_at + idle);
+    return MIN(wake, MIN(run->job.settings.deadline, meter_deadline(&run->meter)));
+}
+
 static void turn(struct loop *loop)
 {
     struct run *run = loop->run;
     struct pollfd watch[WATCH_CONSOLE + CONSOLE_WATCHES] = {
-        [WATCH_SIGNALS] = {.fd = run->signals, .events = POLLIN},
-        [WATCH_SANDBOX] = {.fd = loop->sandbox_is_over ? -1 : run->container.channel, .events = POLLIN},
-        [WATCH_GATEWAY] = {.fd = loop->sandbox_is_over ? -1 : gateway_fd(&run->gateway), .events = POLLIN},
+        [WATCH_SIGNALS] = {.fd = run->signals},
+        [WATCH_SANDBOX] = {.fd = run->container.channel},
+        [WATCH_GATEWAY] = {.fd = gateway_fd(&run->gateway)},
+        [WATCH_ALLOCATIONS] = {.fd = loop->allocations},
+        [WATCH_EXEC] = {.fd = loop->caller >= 0 ? loop->caller : run->exec_listener},
     };
+    for (int i = 0; i < WATCH_CONSOLE; i++)
+        watch[i] = (struct pollfd){.fd = loop->sandbox_is_over && i != WATCH_SIGNALS ? -1 : watch[i].fd,
+                                   .events = POLLIN};
     console_watch(&run->console, watch + WATCH_CONSOLE);
-    uint64_t deadline = run->ending.outcome == OUTCOME_RUNNING ? run->job.settings.deadline : NEVER;
-    uint64_t wake = MIN(MIN(deadline, clock_now() + TICK), console_deadline(&run->console));
-    if (poll(watch, COUNT(watch), clock_timeout_ms(wake)) < 0)
+    if (poll(watch, COUNT(watch), clock_timeout_ms(next_deadline(loop))) < 0)
         return;
 
     if (watch[WATCH_SIGNALS].revents)
-        on_signal(run);
-    if (watch[WATCH_GATEWAY].revents && gateway_react(&run->gateway) < 0)
-        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
+        run_on_signal(run);
     if (watch[WATCH_SANDBOX].revents)
         on_sandbox(loop);
+    if (watch[WATCH_GATEWAY].revents & POLLHUP) /* a proxy that was killed did not crash */
+        run_check_kill_switch(run);
+    if (watch[WATCH_GATEWAY].revents && !loop->sandbox_is_over)
+        on_gateway(run);
+    if (watch[WATCH_ALLOCATIONS].revents & POLLIN)
+        on_allocation(loop);
+    else if (watch[WATCH_ALLOCATIONS].revents)
+        close_fd(&loop->allocations);
+    if (watch[WATCH_EXEC].revents && !loop->sandbox_is_over)
+        on_exec(loop);
     console_react(&run->console, watch + WATCH_CONSOLE);
+    measure(loop);
 
-    if (console_check(&run->console) < 0)
-        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
-    /* For a killer in another PID namespace, who can only ask. */
-    if (live_read(run->note).kill_requested)
-        end_by_kill_switch(run);
     /* Init keeps this deadline too, and a command that it saw finish in time has finished. */
     bool heard_all =
         !watch[WATCH_SANDBOX].revents && !(loop->sandbox_is_over && console_is_drained(&run->console));
-    if (heard_all && clock_now() >= deadline)
+    if (heard_all && clock_now() >= run->job.settings.deadline)
         run_end_at_limit(run, LIMIT_WALL_TIME);
+    if (console_check(&run->console) < 0)
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
 }
 
 void run_supervise(struct run *run)
 {
-    struct loop loop = {.run = run};
+    struct loop loop = {
+        .run = run, .allocations = -1, .caller = -1, .active_at = clock_now(), .published_at = clock_now()};
     while (!is_finished(&loop))
         turn(&loop);
-    if (run->ending.outcome == OUTCOME_RUNNING) {
-        int status = shell_status(run->command_status);
-        run->ending =
-            (struct ending){.outcome = status ? OUTCOME_FAILED : OUTCOME_COMPLETED, .status = status};
-    }
+    /* A pump may have had its last word since the loop last looked. */
+    measure(&loop);
+    if (console_check(&run->console) < 0)
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    close_fd(&loop.allocations);
+    close_fd(&loop.caller);
 }

@@ -77,6 +77,7 @@ static int read_new(struct capture *capture, int upper, const char *name, const 
     if (closed && fchmodat(upper, name, closed & 0777, 0) < 0)
         return fail_errno("cannot restore its mode");
     version->mode = status->st_mode & 0777;
+    version->modified = version->type == ENTRY_FILE ? nanoseconds(status->st_mtim) : 0;
     return result;
 }
 
@@ -120,6 +121,7 @@ static int record_entry(struct capture *capture, const struct level *level, cons
     int stale = is_stale(capture, level, name);
     /* A directory's time moves with its entries, which answer for themselves. */
     change.stale = stale > 0 && (change.old.type != ENTRY_DIRECTORY || change.new.type == ENTRY_DIRECTORY);
+    change.stale |= strv_sorted_contains(capture->input->conflicts, capture->path.data);
     add_change(capture, change);
     return stale < 0 ? -1 : 0;
 }

@@ -56,6 +56,8 @@ static json_t *version_to_json(const struct version *version)
         json_set_number(json, "offset", version->offset);
         json_set_text(json, "digest", version->digest.text);
     }
+    if (version->modified)
+        json_set_number(json, "modified_ns", version->modified);
     return json;
 }
 
@@ -135,6 +137,7 @@ static bool version_from_json(const json_t *json, struct version *version)
     version->mode = (mode_t)strtoul(json_get_text_or_empty(json, "mode"), NULL, 8) & 0777;
     version->size = json_get_number(json, "size");
     version->offset = json_get_number(json, "offset");
+    version->modified = json_get_number(json, "modified_ns");
     return !version_has_contents(version) || digest_parse(json_get_text(json, "digest"), &version->digest);
 }
 

@@ -30,6 +30,7 @@ struct version {
     enum entry_type type;
     mode_t mode; /* permission bits only: never set-uid, set-gid or sticky */
     uint64_t size, offset;
+    uint64_t modified; /* of a new file, so that a build can go on where it stopped; `apply` ignores it */
     struct digest digest;
 };
 

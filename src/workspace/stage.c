@@ -67,7 +67,8 @@ int stage_remove(int run)
         return fail_errno("cannot list the run's directory");
     STRV_FOR_EACH (name, &names) {
         bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) ||
-                        streq(*name, STAGE_INVENTORY) || after_prefix(*name, STAGE_MASK_PREFIX);
+                        streq(*name, STAGE_INVENTORY) || streq(*name, STAGE_SOCKET) ||
+                        after_prefix(*name, STAGE_MASK_PREFIX);
         if (is_stage && remove_tree(run, *name) < 0)
             return fail_errno("cannot remove the run's %s", *name);
     }

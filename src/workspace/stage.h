@@ -10,6 +10,7 @@
 #define STAGE_WORK "work"   /* the overlay's scratch space */
 #define STAGE_HOME "home"
 #define STAGE_INVENTORY "inventory"
+#define STAGE_SOCKET "exec.socket"
 #define STAGE_MASK_PREFIX "mask-"
 
 /* Makes the directories. `owner` is -1, or the id to give them. */
@@ -17,11 +18,22 @@ int stage_create(int run, int project, uid_t owner);
 /* Adds a file to the sandbox's home, unless it is there already. */
 int stage_add_to_home(int run, const char *path, const char *text, uid_t owner);
 
+struct restore_input {
+    int run, project;
+    uid_t owner;
+    const struct changeset *set;
+};
+
+/* Fills a new stage with an earlier run's changes. Adds to `conflicts` the paths where the project has moved
+ * on. */
+int stage_restore(const struct restore_input *input, struct strv *conflicts);
+int stage_copy_home(int run, int earlier_run, uid_t owner, uint64_t most_bytes);
+
 struct capture_input {
     int run;
     const char *project;
-    uint64_t started;          /* wall clock */
-    const struct strv *masked; /* sorted */
+    uint64_t started;                      /* wall clock */
+    const struct strv *masked, *conflicts; /* sorted */
 };
 
 /* Makes and stores the changeset. Every process of the sandbox must be dead. It can be tried again. */

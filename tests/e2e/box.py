@@ -57,9 +57,7 @@ def tree(root, skip=(".git",)):
         for name in names + files:
             path = Path(directory, name)
             mode = path.lstat().st_mode
-            contents = (
-                os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
-            )
+            contents = os.readlink(path) if stat.S_ISLNK(mode) else path.read_bytes() if stat.S_ISREG(mode) else None
             found[str(path.relative_to(root))] = (mode, contents)
     return found
 
@@ -79,6 +77,7 @@ class Box:
             "LANG": "C.UTF-8",
         }
         self.started = []
+        self.tries = 0
         self.write(self.home / ".gitconfig", "[user]\nname = Test User\nemail = test@example.test\n")
         self.write("README", "hello\n")
         self.give(root)
@@ -107,9 +106,7 @@ class Box:
     def popen(self, command, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults.update(cwd=self.project, text=True, **self.identity)
-        process = subprocess.Popen(
-            list(map(str, command)), env={**self.env, **(env or {})}, **{**defaults, **options}
-        )
+        process = subprocess.Popen(list(map(str, command)), env={**self.env, **(env or {})}, **{**defaults, **options})
         self.started.append(process)
         return process
 
@@ -148,6 +145,9 @@ class Box:
         assert process.stdout.readline(), process.stderr.read()
         return process
 
+    def events(self):
+        return [json.loads(line) for line in self.cordon("log", "--json").stdout.splitlines()]
+
     def commit(self):
         self.host("git init -q -b main; git add -Af; git commit -qm start")
 
@@ -157,6 +157,17 @@ class Box:
     def close(self):
         for process in self.started:
             process.kill()
+        for process in self.started:
             process.wait()
             for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
                 stream.close()
+        # Detached runs are ended, and the cgroups of lost ones removed, before their state goes.
+        for state in [path.parent for path in self.root.glob("*/live") if any(path.iterdir())]:
+            options = {"env": {"CORDON_STATE_DIR": str(state)}, "cwd": "/", "status": None}
+            self.cordon("kill", "--all", **options)
+            wait_for(lambda: self.cordon("ps", **options) and not os.listdir(state / "live") or self.give_up(), 30)
+
+    def give_up(self):
+        """A test may have left a log that can never be finished. Its cgroups are gone after one try."""
+        self.tries += 1
+        return self.tries > 100

@@ -17,9 +17,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
-        raise pytest.UsageError(
-            "Run the tests in a network namespace of their own: scripts/in-own-network ..."
-        )
+        raise pytest.UsageError("Run the tests in a network namespace of their own: scripts/in-own-network ...")
     os.umask(0o022)
 
 

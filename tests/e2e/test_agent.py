@@ -46,9 +46,7 @@ def test_claude_code_fixes_an_overflow(box, model, claude):
     assert "name: a_rather_long_s" in results[4] and "AddressSanitizer" not in results[4]
     for request in model.requests:
         assert KEY.encode() not in request.body and b"canary-in-dotenv" not in request.body
-    assert not any(
-        KEY.encode() in contents for _, contents in tree(box.state).values() if type(contents) is bytes
-    )
+    assert not any(KEY.encode() in contents for _, contents in tree(box.state).values() if type(contents) is bytes)
 
     assert tree(box.project, skip=()) == before
     record = box.json("show")

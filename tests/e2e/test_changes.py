@@ -15,9 +15,7 @@ printf 'a\r\nb\377\r\n' >'with space'; echo x >"$(printf 'odd\n"\377')"; touch u
 
 
 def plant(box):
-    names = (
-        "old script folder/a folder/b/c to-dir to-file/a to-link moved/a fresh/gone untouched emptied".split()
-    )
+    names = "old script folder/a folder/b/c to-dir to-file/a to-link moved/a fresh/gone untouched emptied".split()
     for name in names:
         box.write(name, f"{name}\n")
     box.write("fresh/same", "same\n")

@@ -12,9 +12,7 @@ from box import descendants, status_of, tree
 def attempt(box, statement, *flags, **options):
     """Runs a Python statement inside, and returns the name of the error that it met, or 'worked'."""
     program = f"import errno, os, socket, fcntl\ntry: {statement}; print('worked')\n"
-    return box.python(
-        program + "except OSError as e: print(errno.errorcode[e.errno])", *flags, **options
-    ).strip()
+    return box.python(program + "except OSError as e: print(errno.errorcode[e.errno])", *flags, **options).strip()
 
 
 def test_every_layer_is_on(box):
@@ -29,9 +27,7 @@ def test_every_layer_is_on(box):
         assert os.readlink(f"/proc/{command}/ns/{name}") != os.readlink(f"/proc/self/ns/{name}")
     assert os.getsid(command) == init
     assert {"seccomp", "landlock", "user_namespace", "no_new_privs"} <= set(box.json("show")["layers"])
-    assert (
-        box.sh("id -u; id -un; hostname; pwd; echo $HOME") == "1000\nagent\ncordon\n/workspace\n/home/agent\n"
-    )
+    assert box.sh("id -u; id -un; hostname; pwd; echo $HOME") == "1000\nagent\ncordon\n/workspace\n/home/agent\n"
 
 
 def test_the_host_is_not_visible(box):
@@ -54,9 +50,7 @@ def test_the_environment_does_not_come_along(box):
 def test_no_descriptor_is_inherited(box):
     canary = box.write(box.home / "canary", "x")
     with open(canary) as extra, open(canary) as stdin:
-        seen = box.sh(
-            "ls -l /proc/$$/fd/; echo y >/proc/self/fd/0 || true", pass_fds=[extra.fileno()], stdin=stdin
-        )
+        seen = box.sh("ls -l /proc/$$/fd/; echo y >/proc/self/fd/0 || true", pass_fds=[extra.fileno()], stdin=stdin)
     assert seen.count(" -> pipe:") == seen.count(" -> ") == 3
     assert canary.read_text() == "x"
 
@@ -135,9 +129,7 @@ def test_there_is_no_route_out(box):
 
 
 def test_without_a_model_there_is_no_proxy(box, model):
-    assert (
-        box.sh("env | grep -i -e anthropic -e proxy || true; tail -qn +2 /proc/net/tcp /proc/net/tcp6") == ""
-    )
+    assert box.sh("env | grep -i -e anthropic -e proxy || true; tail -qn +2 /proc/net/tcp /proc/net/tcp6") == ""
     process = box.start("echo ready; exec sleep 60")
     assert [status_of(pid)["Name"] for pid in descendants(process.pid)][0::2] == ["cordon-init"]
 
@@ -149,9 +141,7 @@ def test_a_hosts_socket_is_dead_inside(box, where):
         server.bind(str(directory / "socket"))
         server.listen()
         (directory / "socket").chmod(0o777)
-        inside, flags = (
-            ("socket", []) if where == "project" else (f"{directory}/socket", ["--read", directory])
-        )
+        inside, flags = ("socket", []) if where == "project" else (f"{directory}/socket", ["--read", directory])
         assert attempt(box, f"socket.socket(socket.AF_UNIX).connect({inside!r})", *flags) == "ECONNREFUSED"
 
 
@@ -263,9 +253,7 @@ def test_apparmors_restriction_is_named(user_box, root_box):
         exec setpriv --reuid {user_box.uid} --regid {user_box.uid} --clear-groups ./deny mount 13 {user_box.program} "$@"
     """
     for arguments, status in ((["run", "true"], 125), (["doctor"], 1)):
-        done = root_box.call(
-            ["unshare", "-m", "sh", "-ec", script, "sh", *arguments], status, env=user_box.env
-        )
+        done = root_box.call(["unshare", "-m", "sh", "-ec", script, "sh", *arguments], status, env=user_box.env)
         assert f'profile cordon "{user_box.program}" flags=(unconfined)' in done.stdout + done.stderr
         assert "apparmor_parser -r" in done.stdout + done.stderr
 

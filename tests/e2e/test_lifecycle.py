@@ -23,8 +23,8 @@ def test_the_record_has_the_designs_fields(box):
     assert {key: record[key] for key in fixed} == fixed
     assert record["principal"] == f"spiffe://cordon/default/{record['id']}"
     assert record["limits"]["wall_time"] == 600 and 0 < record["usage"]["wall_time"] < 60
-    assert record["changeset"]["digest"] == box.json("diff")["digest"] != record["policy_digest"]
     assert box.json("show", "mine") == box.json("show", record["id"][:5]) == box.json("ps")[0] == record
+    assert record["changeset"]["digest"] == box.json("diff")["digest"] != record["policy_digest"]
     assert "completed" in box.cordon("show").stdout and "1 pending" in box.cordon("ps").stdout
 
 
@@ -91,7 +91,9 @@ def test_a_signal_to_cordon_kills_the_run(box, number):
 
 
 def test_nothing_outlives_a_killed_supervisor(box, model):
-    connect = 'python3 -c \'import socket; s = socket.create_connection(("127.0.0.1", 28787)); s.send(b"\\n"); s.recv(1)\''
+    connect = (
+        'python3 -c \'import socket; s = socket.create_connection(("127.0.0.1", 28787)); s.send(b"\\n"); s.recv(1)\''
+    )
     process = box.start(f"{connect}; {STUBBORN}", "--model", "anthropic")
     inside = descendants(process.pid)
     for pid in inside:  # not even if they are in no state to notice

@@ -205,9 +205,7 @@ web.urlopen(e['GOOGLE_GEMINI_BASE_URL'] + '/v1beta/models/m:generateContent?key=
 
 
 def test_a_profile_grants_its_model_unless_the_policy_lists_them(box, model):
-    agent = box.write(
-        box.root / "tools/claude", "#!/bin/sh\necho ${ANTHROPIC_BASE_URL##*/}; cat ~/.claude.json", 0o755
-    )
+    agent = box.write(box.root / "tools/claude", "#!/bin/sh\necho ${ANTHROPIC_BASE_URL##*/}; cat ~/.claude.json", 0o755)
     name, settings = box.cordon("run", agent).stdout.split("\n", 1)
     assert name == "anthropic" and json.loads(settings)["hasCompletedOnboarding"]
     declared = f"models: {{mine: {{api: anthropic, url: '{model.url}'}}}}\n"

@@ -24,9 +24,7 @@ def test_secrets_are_absent_at_any_depth(box):
     for name in shown:
         box.write(name, "public\n")
     before = tree(box.project)
-    files = box.sh(
-        "find . ! -type d; grep -rs canary . || true; find . -name .aws -o -name .ssh"
-    ).splitlines()
+    files = box.sh("find . ! -type d; grep -rs canary . || true; find . -name .aws -o -name .ssh").splitlines()
     assert sorted(files) == sorted(f"./{name}" for name in [*shown, "README"])
     assert box.sh("stat .env 2>&1 || true").endswith("No such file or directory\n")
     assert box.cordon("diff").stdout == ""
@@ -70,9 +68,7 @@ def test_what_cannot_be_listed_is_hidden(user_box):
     assert user_box.sh("cat closed/.env 2>/dev/null || ls") == "README\n"
 
 
-@pytest.mark.parametrize(
-    "index", ["", "git update-index --index-version 4", "git update-index --split-index"]
-)
+@pytest.mark.parametrize("index", ["", "git update-index --index-version 4", "git update-index --split-index"])
 def test_tracked_secrets_do_not_count_as_deleted(box, index):
     for name in (".env", ".env.example", "a b/[x]/.npmrc", ".aws/config"):
         box.write(name, "canary\n")
@@ -135,9 +131,7 @@ def test_the_agent_cannot_replace_a_secret(box):
     box.write(".env", "canary\n")
     box.write(".ssh/id_rsa", "canary\n")
     before = tree(box.project)
-    assert (
-        box.sh("echo mine >.env; cat .env; mkdir .ssh; ls .ssh; echo mine >.ssh/authorized_keys") == "mine\n"
-    )
+    assert box.sh("echo mine >.env; cat .env; mkdir .ssh; ls .ssh; echo mine >.ssh/authorized_keys") == "mine\n"
     patch = box.cordon("diff").stdout
     assert "# .env: left out" in patch and "canary" not in patch
     assert "left out" in box.cordon("apply").stderr

@@ -13,9 +13,7 @@ def terminal(box):
 
 
 def test_the_terminal_is_private_and_works(box, terminal):
-    terminal.type(
-        "cordon run sh -c 'ls /dev/pts; stty size; read x; echo got-$x; read y </dev/tty; echo got-$y'\n"
-    )
+    terminal.type("cordon run sh -c 'ls /dev/pts; stty size; read x; echo got-$x; read y </dev/tty; echo got-$y'\n")
     assert b"0  ptmx" in terminal.expect("30 100\r\n")
     terminal.type("onx\x7fe\n")
     terminal.expect("got-one\r\n")

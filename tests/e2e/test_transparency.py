@@ -31,9 +31,7 @@ def test_merged_streams_keep_their_order(box):
     assert merged == "".join(f"{n}\n{n}\n" for n in range(1, 501))
 
 
-@pytest.mark.parametrize(
-    "source", ["printf 'a\\nb\\nc\\n' | {{ {}; }}", "printf 'a\\nb\\nc\\n' >f; {{ {}; }} <f"]
-)
+@pytest.mark.parametrize("source", ["printf 'a\\nb\\nc\\n' | {{ {}; }}", "printf 'a\\nb\\nc\\n' >f; {{ {}; }} <f"])
 def test_unread_input_is_left_for_the_next_reader(box, source):
     run = f"{box.program} run"
     assert box.host(source.format(f"{run} true; {run} sh -c 'read x; echo got $x'; cat")) == "got a\nb\nc\n"
@@ -81,19 +79,14 @@ def test_process_settings_are_the_callers(box):
 def test_starting_from_a_subdirectory(box):
     box.write("src/deep/file", "x\n")
     box.commit()
-    assert (
-        box.sh("pwd; cat ../../README; echo y >file", cwd=box.project / "src/deep")
-        == "/workspace/src/deep\nhello\n"
-    )
+    assert box.sh("pwd; cat ../../README; echo y >file", cwd=box.project / "src/deep") == "/workspace/src/deep\nhello\n"
     assert "+++ b/src/deep/file" in box.cordon("diff").stdout
 
 
 def test_a_symlinked_project_with_an_odd_name(box):
     odd = box.write(box.home / os.fsdecode(b"a,b:c\\ \xff") / "file", "x\n").parent
     (box.home / "link").symlink_to(odd)
-    box.host(
-        f"cd {box.home}/link; {box.program} run sh -c 'echo y >>file'; {box.program} diff; {box.program} apply"
-    )
+    box.host(f"cd {box.home}/link; {box.program} run sh -c 'echo y >>file'; {box.program} diff; {box.program} apply")
     assert (odd / "file").read_text() == "x\ny\n"
 
 
@@ -203,9 +196,7 @@ def test_toolchains_in_the_home_come_without_credentials(box):
     )
     directories = ["current/bin", ".cargo/bin", ".pyenv/shims", ".local/bin", "bin", "", "missing"]
     box.env["PATH"] = ":".join(str(home / name) for name in directories) + ":/usr/bin:/bin"
-    script = (
-        f"tool; cargo; snake; linked; app; mine; grep -Rls canary {home} || touch {home}/bin/x 2>&1 || true"
-    )
+    script = f"tool; cargo; snake; linked; app; mine; grep -Rls canary {home} || touch {home}/bin/x 2>&1 || true"
     *lines, last = box.sh(script).splitlines()
     assert lines == ["nvm", "cargo", "pyenv", "linked", "pipx", "mine"] and "Read-only" in last
 

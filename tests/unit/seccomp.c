@@ -28,6 +28,8 @@ static uint32_t interpret(const struct sock_filter *op, struct seccomp_data data
             op += value == op->k ? op->jt : op->jf;
         else if (op->code == (BPF_JMP | BPF_JGE | BPF_K))
             op += value >= op->k ? op->jt : op->jf;
+        else if (op->code == (BPF_JMP | BPF_JGT | BPF_K))
+            op += value > op->k ? op->jt : op->jf;
         else
             fail_msg("unknown instruction %#x\n", op->code);
     }

@@ -1,0 +1,29 @@
+#include "cli/cli.h"
+
+#include "run/exec.h"
+
+static const struct option_row options[] = {OPTIONS_END};
+
+static int exec(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    struct run_id id;
+    size_t skipped = 1 + streq(arguments->operands.items[1], "--");
+    const struct strv command = {arguments->operands.items + skipped, arguments->operands.count - skipped};
+    if (command.count == 0)
+        return fail("'cordon exec' needs a command after --");
+    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0)
+        return -1;
+    return exec_in_run(&record, &command);
+}
+
+const struct command command_exec = {
+    "exec",
+    "RUN [--] COMMAND...",
+    "Run a command in a live sandbox, under the same policy",
+    options,
+    2,
+    SIZE_MAX,
+    exec,
+};

@@ -1,0 +1,79 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+#include "base/units.h"
+#include "run/gc.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static const struct option_row options[] = {
+    {"older-than", "DURATION", "Remove runs that nobody has acted on for this long (30d)", false},
+    {"unapplied", NULL, "Also those whose changes were neither applied nor discarded; asks first", false},
+    {"dry-run", NULL, "Change nothing, and say what would go", false},
+    OPTION_YES,
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static int confirm(const struct strv *unapplied)
+{
+    char answer[16] = "";
+    AUTO_FREE char *list = strv_join(unapplied, " ");
+    if (!isatty(STDIN_FILENO)) {
+        fail("nothing was removed: %zu run%s changes that would be lost", unapplied->count,
+             unapplied->count == 1 ? " has" : "s have");
+        return fail_remedy("If you mean it, add --yes.");
+    }
+    fprintf(stderr, "These runs have changes that were never applied: %s\nRemove them for good? [y/N] ",
+            list);
+    return fgets(answer, sizeof answer, stdin) && (*answer == 'y' || *answer == 'Y')
+               ? 0
+               : fail("nothing was removed");
+}
+
+static void report(const struct gc_plan *plan, const struct arguments *arguments)
+{
+    bool dry = argument(arguments, "dry-run") != NULL;
+    if (argument(arguments, "json")) {
+        json_auto_t *json = json_pack("{s:b, s:I, s:I}", "dry_run", dry, "recovered",
+                                      (json_int_t)plan->recovered, "kept", (json_int_t)plan->kept);
+        json_set_strv(json, "removed", &plan->removable);
+        json_set_strv(json, "unapplied", &plan->unapplied);
+        json_print(json);
+        return;
+    }
+    if (plan->recovered)
+        printf("Cleaned up after %zu lost run%s.\n", plan->recovered, plural(plan->recovered));
+    printf("%s %zu run%s.\n", dry ? "Would remove" : "Removed", plan->removable.count,
+           plural(plan->removable.count));
+    if (plan->kept)
+        printf("Kept %zu live or recent; see --older-than.\n", plan->kept);
+    if (plan->unapplied.count)
+        printf("Kept %zu with unapplied changes; see --unapplied.\n", plan->unapplied.count);
+}
+
+static int gc(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO(gc_plan_free) struct gc_plan plan = {0};
+    bool dry = argument(arguments, "dry-run") != NULL;
+    uint64_t age;
+    if (units_parse(UNIT_DURATION, argument(arguments, "older-than") ?: "30d", &age) < 0)
+        return fail_context("--older-than");
+    if (state_open(&state) < 0 || gc_survey(&plan, &state, age, !dry) < 0)
+        return -1;
+    if (argument(arguments, "unapplied") && plan.unapplied.count) {
+        if (!dry && !argument(arguments, "yes") && confirm(&plan.unapplied) < 0)
+            return -1;
+        strv_add_all(&plan.removable, &plan.unapplied);
+        strv_free(&plan.unapplied);
+    }
+    if (!dry && gc_remove(&state, &plan.removable) < 0)
+        return -1;
+    report(&plan, arguments);
+    return 0;
+}
+
+const struct command command_gc = {"gc", "", "Clean up after lost runs, and remove old ones", options, 0,
+                                   0,    gc};

@@ -1,0 +1,55 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+#include "run/settle.h"
+
+#include <stdio.h>
+
+static const struct option_row options[] = {
+    {"key", "FILE", "Require the log to be signed with this key, public or private", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static int check(struct record *record, const struct state *state, const struct run_id *id,
+                 const struct signing_key *key, struct audit_report *report)
+{
+    if (record_open(record, state, id) < 0)
+        return -1;
+    if (record_is_over(record) && (settle_lock(record, state) < 0 || settle_recover(record, state) < 0))
+        return -1;
+    return audit_verify(record, key, report);
+}
+
+static int verify(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    struct run_id id;
+    struct signing_key key = {0};
+    struct audit_report report = {0};
+    const char *key_file = argument(arguments, "key");
+    if ((key_file && signing_key_load(&key, key_file) < 0) || find_run(arguments, &state, &id) < 0)
+        return -1;
+    bool intact = check(&record, &state, &id, key_file ? &key : NULL, &report) == 0;
+
+    if (argument(arguments, "json")) {
+        json_auto_t *json =
+            json_pack("{s:s, s:b, s:o, s:I, s:b, s:b}", "run", id.text, "intact", intact, "problem",
+                      json_text(intact ? NULL : last_error()->message), "events", (json_int_t)report.events,
+                      "signed", report.is_signed, "key_checked", intact && key_file);
+        json_print(json);
+    } else if (!intact) {
+        say("run %s fails verification: %s", id.text, last_error()->message);
+    } else {
+        printf("The log of run %s is intact%s: %ju event%s, %s.\n", id.text,
+               record_is_over(&record) ? "" : " so far", (uintmax_t)report.events, plural(report.events),
+               key_file           ? "signed with that key"
+               : report.is_signed ? "signed; use --key to check by whom"
+                                  : "not signed");
+    }
+    return intact ? 0 : 1;
+}
+
+const struct command command_verify = {
+    "verify", "[RUN]", "Check that a run's audit log has not been altered", options, 0, 1, verify};

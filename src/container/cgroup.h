@@ -1,0 +1,49 @@
+/* A sandbox's control groups, in either version. A controller that cannot be had is simply absent. */
+#pragma once
+
+#include "base/buf.h"
+#include "container/hierarchy.h"
+#include "policy/limits.h"
+
+struct cgroup {
+    struct hierarchy hierarchy;
+    char *paths[CONTROLLER_COUNT]; /* NULL where absent; several may be the same */
+    int dirs[CONTROLLER_COUNT];
+};
+
+#define CGROUP_NONE                \
+    {                              \
+        .dirs = { -1, -1, -1, -1 } \
+    }
+
+/* Whether the groups are best made before the sandbox's first process. A quick guess. */
+bool cgroup_comes_first(void);
+/* Chooses the paths and lists each once, so that they can be noted down before they exist. */
+void cgroup_plan(struct cgroup *cgroup, const char *run, const struct amounts *limits, struct strv *paths);
+/* Makes the groups and sets the limits. */
+void cgroup_create(struct cgroup *cgroup, const struct amounts *limits);
+bool cgroup_has(const struct cgroup *cgroup, enum controller controller);
+/* "cgroup v1" or "cgroup v2". */
+const char *cgroup_version(const struct cgroup *cgroup);
+
+/*
+ * Moving another process takes the kernel tens of milliseconds. So in version 2 the sandbox is cloned
+ * into its group, and in version 1 it moves itself, by writing "0" to each entrance. That works in version 2
+ * as well.
+ */
+int cgroup_clone_target(const struct cgroup *cgroup);
+int cgroup_open_entrances(const struct cgroup *cgroup, int fds[CONTROLLER_COUNT], size_t *count);
+
+struct cgroup_reading {
+    uint64_t now, peak; /* bytes, tasks or nanoseconds */
+    bool refused;       /* the kernel has killed a process for memory, or refused a fork */
+};
+
+struct cgroup_reading cgroup_read(const struct cgroup *cgroup, enum controller controller);
+
+/* Every process in them must be dead. */
+void cgroup_remove(struct cgroup *cgroup);
+/* Removes a group that a lost run noted down. Returns whether it is gone. */
+bool cgroup_remove_path(const char *path, const char *run);
+/* Removes the empty groups of runs that no state directory remembers. Returns how many. */
+size_t cgroup_remove_strays(void);

@@ -1,0 +1,138 @@
+/* Checking a run's audit log against itself, its record, its kept output and a key. */
+#include "record/audit.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/path.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* What the log says of the run, to be compared with the record. */
+struct story {
+    json_t *start, *end, *changeset;
+};
+
+static void story_free(struct story *story)
+{
+    json_decref(story->start);
+    json_decref(story->end);
+    json_decref(story->changeset);
+}
+
+static void remember(struct story *story, json_t *event)
+{
+    const char *name = json_get_text_or_empty(event, "event");
+    json_t **slot = streq(name, "start")       ? &story->start
+                    : streq(name, "end")       ? &story->end
+                    : streq(name, "changeset") ? &story->changeset
+                                               : NULL;
+    if (slot) {
+        json_decref(*slot);
+        *slot = json_incref(event);
+    }
+}
+
+static void close_stream(FILE **stream)
+{
+    if (*stream)
+        fclose(*stream);
+}
+
+static int check_chain(const struct record *record, const char *key, struct story *story,
+                       struct audit_head *head)
+{
+    int fd = openat(record->dir, AUDIT_FILE, O_RDONLY | O_CLOEXEC);
+    AUTO(close_stream) FILE *log = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!log)
+        return fail_errno("its audit log cannot be read");
+    const struct audit_head expected = audit_head_of(record);
+    bool live = !record_is_over(record);
+    AUTO_FREE char *line = NULL;
+    size_t capacity = 0;
+    for (ssize_t length; (length = getline(&line, &capacity, log)) > 0;) {
+        json_auto_t *event = NULL;
+        if (live && line[length - 1] != '\n')
+            break;
+        const char *problem = audit_follow(head, &record->id, key, line, (size_t)length, &event);
+        if (problem)
+            return fail("line %" PRIu64 " of its audit log %s", head->events + 1, problem);
+        if (head->events == expected.events && !streq(head->digest.text, expected.digest.text))
+            return fail("line %" PRIu64
+                        " of its audit log is not the head that the record names: it was edited",
+                        head->events);
+        remember(story, event);
+    }
+    if (head->events < expected.events || head->events == 0)
+        return fail("its audit log was cut: it has %" PRIu64 " of %" PRIu64 " events", head->events,
+                    expected.events);
+    if (head->events > expected.events && !live)
+        return fail("its audit log has %" PRIu64 " events, and the record knows of only %" PRIu64,
+                    head->events, expected.events);
+    return 0;
+}
+
+static int check_fields(const json_t *event, const json_t *recorded, const char *list)
+{
+    AUTO_STRV struct strv keys = {0};
+    strv_split(&keys, list, " ");
+    STRV_FOR_EACH (key, &keys)
+        if (!json_equal(json_object_get(event, *key) ?: json_null(),
+                        json_object_get(recorded, *key) ?: json_null()))
+            return fail("its record and its audit log disagree about '%s'", *key);
+    return 0;
+}
+
+static int check_output(int dir, const char *name, const json_t *expected)
+{
+    char chunk[65536];
+    struct hasher hasher;
+    hasher_start(&hasher);
+    AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT && !expected ? 0 : fail_errno("its kept %s cannot be read", name);
+    for (ssize_t got; (got = read(fd, chunk, sizeof chunk)) > 0;)
+        hasher_add(&hasher, chunk, (size_t)got);
+    if (!streq(hasher_finish(&hasher).text, json_get_text_or_empty(expected, "digest")))
+        return fail("its kept %s is not what the audit log says it was", name);
+    return 0;
+}
+
+static int check_story(const struct record *record, const struct story *story)
+{
+    static const char *const files[] = AUDIT_OUTPUT_FILES;
+    const json_t *changeset = json_object_get(record->json, "changeset");
+    if (check_fields(story->start, record->json,
+                     "command command_hex project role principal limits policy_digest from") < 0)
+        return -1;
+    if (!record_is_over(record))
+        return 0;
+    if (check_fields(story->end, record->json, "outcome limit exit_code usage") < 0 ||
+        (json_get_text(changeset, "digest") && check_fields(story->changeset, changeset, "digest") < 0))
+        return -1;
+    const json_t *output = json_object_get(story->end, "output"); /* a lost run has none */
+    FOR_EACH (file, files)
+        if (output && check_output(record->dir, *file, json_object_get(output, *file)) < 0)
+            return -1;
+    return 0;
+}
+
+int audit_verify(const struct record *record, const struct signing_key *key, struct audit_report *report)
+{
+    const json_t *summary = json_object_get(record->json, "audit");
+    const char *signer = json_get_text(summary, "public_key");
+    if (key && (!signer || !streq(signer, key->public_hex)))
+        return fail("its audit log is %s", signer ? "signed with another key" : "not signed");
+
+    AUTO(story_free) struct story story = {0};
+    struct audit_head head = {0}, recorded = audit_head_of(record);
+    if (check_chain(record, signer, &story, &head) < 0)
+        return -1;
+    AUTO_FREE char *statement = audit_head_statement(&record->id, &recorded);
+    if (signer && !signing_verify(signer, json_get_text(summary, "signature"), statement, strlen(statement)))
+        return fail("the head in its record is not signed with the key");
+    if (!signer && json_get_text(story.start, "signature"))
+        return fail("its audit log is signed, but the signature is gone from its record");
+    *report = (struct audit_report){.events = head.events, .is_signed = signer != NULL};
+    return check_story(record, &story);
+}

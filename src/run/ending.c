@@ -1,0 +1,78 @@
+/* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. */
+#include "run/run.h"
+
+#include "base/fd.h"
+#include "run/halt.h"
+#include "run/kill.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+
+void run_end(struct run *run, enum outcome outcome, int status)
+{
+    if (run->ending.outcome != OUTCOME_RUNNING)
+        return;
+    run->ending = (struct ending){.outcome = outcome, .status = status, .why = *last_error()};
+    if (run->container.init.pid)
+        pidfd_signal(run->container.init.pidfd, SIGKILL);
+}
+
+int run_log(struct run *run, const char *event, json_t *fields)
+{
+    int result = audit_append(&run->audit, event, fields);
+    if (result < 0)
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    live_write(run->note, progress.audit, &run->audit.head);
+    return result;
+}
+
+void run_end_at_limit(struct run *run, enum limit limit)
+{
+    if (limit == NO_LIMIT_REACHED || run->ending.outcome != OUTCOME_RUNNING)
+        return;
+    const struct limit_info *row = &limit_table[limit];
+    uint64_t allowed = run->limits.of[limit];
+    if (limit == LIMIT_DISK && run->meter.disk.nearly_full && run->meter.usage.of[limit] <= allowed) {
+        fail("the disk that holds %s is nearly full", run->state.path);
+        fail_remedy("Make room there first; 'cordon gc' removes old runs.");
+    } else {
+        fail("it reached its %s limit (%s)", row->name, units_format(row->unit, allowed).text);
+    }
+    run_end(run, OUTCOME_LIMIT, STATUS_LIMIT);
+    run->ending.limit = limit;
+    run_log(run, "limit",
+            json_pack("{s:s, s:o, s:O?}", "limit", row->name, "allowed", amount_to_json(limit, allowed),
+                      "enforced_by",
+                      json_object_get(json_object_get(run->record.json, "enforced_by"), row->name)));
+}
+
+void run_check_kill_switch(struct run *run)
+{
+    struct kill_request request = live_read(run->note).kill;
+    if (run->ending.outcome != OUTCOME_RUNNING || (!request.kind && halt_check(&run->state) == 0))
+        return;
+    if (request.kind)
+        fail("it was ended with 'cordon %s'", kill_kind_name(request.kind));
+    else /* root's halt, which writes in nobody's state */
+        request = (struct kill_request){KILL_HALT, 0};
+    run_end(run, OUTCOME_KILLED, 128 + SIGKILL);
+    run_log(run, "kill", kill_request_to_json(&request));
+}
+
+void run_on_signal(struct run *run)
+{
+    struct signalfd_siginfo info;
+    if (read(run->signals, &info, sizeof info) != sizeof info)
+        return;
+    int number = (int)info.ssi_signo;
+    if (number == SIGWINCH || number == SIGTSTP) {
+        if (run->console_is_open)
+            console_on_signal(&run->console, number);
+        return;
+    }
+    fail("cordon got SIG%s", sigabbrev_np(number));
+    run_end(run, OUTCOME_KILLED, 128 + number);
+    run_log(run, "signal",
+            json_pack("{s:s, s:I}", "signal", sigabbrev_np(number), "user",
+                      (json_int_t)(info.ssi_pid ? info.ssi_uid : getuid())));
+}

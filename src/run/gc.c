@@ -1,0 +1,75 @@
+#include "run/gc.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/error.h"
+#include "container/cgroup.h"
+#include "record/index.h"
+#include "run/settle.h"
+
+#include <stdio.h>
+
+/* A run is renamed before it is removed, so that an interruption leaves no half of one. */
+#define DOOMED_PREFIX "removed-"
+
+static void classify(struct gc_plan *plan, const struct state *state, const struct run_id *id,
+                     uint64_t older_than, bool recover)
+{
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    int result = record_open(&record, state, id);
+    if (result == 0 && recover && record_is_over(&record) && !record_has_changeset(&record))
+        result = settle_fully(&record, state);
+    if (result < 0 && last_error()->code != ENOENT)
+        error_print();
+    /* The age is that of the last act, so that a run is not removed just after it was applied. */
+    AUTO_CLOSE int note = live_open(state, id);
+    const char *changes = record_has_changeset(&record) ? record_changes_state(&record) : "pending";
+    if (!record.json || note >= 0 || record_last_change(&record) + older_than > clock_wall())
+        plan->kept++;
+    else
+        strv_add(streq(changes, "pending") ? &plan->unapplied : &plan->removable, id->text);
+}
+
+int gc_survey(struct gc_plan *plan, const struct state *state, uint64_t older_than, bool recover)
+{
+    AUTO_STRV struct strv names = {0};
+    if (recover) {
+        plan->recovered = settle_sweep(state, SIZE_MAX);
+        cgroup_remove_strays();
+    }
+    AUTO_CLOSE int runs = state_subdirectory(state, "runs");
+    if (runs < 0 || list_names(runs, &names) < 0)
+        return runs < 0 ? -1 : fail_errno("cannot list %s/runs", state->path);
+    STRV_FOR_EACH (name, &names) {
+        struct run_id id;
+        if (run_id_parse(*name, &id))
+            classify(plan, state, &id, older_than, recover);
+        else if (recover && after_prefix(*name, DOOMED_PREFIX))
+            remove_tree(runs, *name);
+    }
+    return 0;
+}
+
+int gc_remove(const struct state *state, const struct strv *ids)
+{
+    AUTO_CLOSE int runs = state_subdirectory(state, "runs");
+    if (runs < 0)
+        return -1;
+    STRV_FOR_EACH (text, ids) {
+        struct run_id id;
+        AUTO_RECORD struct record record = RECORD_CLOSED;
+        AUTO_FREE char *doomed = xformat(DOOMED_PREFIX "%s", *text);
+        if (!run_id_parse(*text, &id) || record_open(&record, state, &id) < 0 || record_lock(&record) < 0)
+            continue;
+        /* A full disk may have no room for the new name. */
+        if (remove_tree(runs, renameat(runs, *text, runs, doomed) == 0 ? doomed : *text) < 0)
+            return fail_errno("cannot remove run %s", *text);
+    }
+    return ids->count ? index_prune(state) : 0;
+}
+
+void gc_plan_free(struct gc_plan *plan)
+{
+    strv_free(&plan->removable);
+    strv_free(&plan->unapplied);
+}

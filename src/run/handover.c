@@ -1,0 +1,108 @@
+/* Preparing the workspace and each view, with its secrets hidden, and handing them to the sandbox. */
+#include "run/run.h"
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "workspace/mask.h"
+#include "workspace/stage.h"
+
+static int go_on_from_earlier(struct run *run, int project)
+{
+    AUTO_STRV struct strv conflicts = {0};
+    struct restore_input input = {run->record.dir, project, run->container.owner, &run->earlier_changes};
+    if (record_lock(&run->earlier) < 0 || record_reread(&run->earlier, &run->state) < 0)
+        return -1;
+    const char *state = record_changes_state(&run->earlier);
+    /* What was applied is in the project by now. */
+    int result = streq(state, "discarded") ? fail("its changes were discarded")
+                 : !streq(state, "applied") && stage_restore(&input, &conflicts) < 0
+                     ? -1
+                     : stage_copy_home(run->record.dir, run->earlier.dir, run->container.owner,
+                                       run->limits.of[LIMIT_DISK]);
+    record_unlock(&run->earlier);
+    changeset_free(&run->earlier_changes);
+    json_set_strv(run->record.json, "conflicts", &conflicts);
+    return result < 0 ? fail_context("cannot go on from run %s", run->earlier.id.text) : 0;
+}
+
+static int prepare_stage(struct run *run, int project)
+{
+    const struct strv *files = &run->profile.files;
+    if (stage_create(run->record.dir, project, run->container.owner) < 0 ||
+        (run->options->from && go_on_from_earlier(run, project) < 0))
+        return -1;
+    for (size_t i = 0; i < files->count; i += 2)
+        if (stage_add_to_home(run->record.dir, files->items[i], files->items[i + 1], run->container.owner) <
+            0)
+            return -1;
+    return container_send_stage(&run->container, run->record.dir);
+}
+
+static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask)
+{
+    static struct inventory_writer inventory;
+    bool is_workspace = view->kind == VIEW_WORKSPACE;
+    struct scan_options options = {
+        .path = view->path,
+        .depth = view->kind == VIEW_SYSTEM      ? 0
+                 : view->kind == VIEW_TOOLCHAIN ? 1
+                                                : -1,
+        .patterns = view->kind >= VIEW_GRANT ? &run->options->policy.role.hide : NULL,
+        .inventory = is_workspace ? &inventory : NULL,
+    };
+    if (is_workspace && inventory_begin(&inventory, run->record.dir, STAGE_INVENTORY) < 0)
+        return fail_errno("cannot list the project's files");
+    if (mask_scan(mask, root, &options) < 0)
+        return -1;
+    if (is_workspace && inventory_end(&inventory) < 0)
+        return fail_errno("cannot list the project's files");
+
+    STRV_FOR_EACH (path, &run->private_paths)
+        if (path_below(*path, view->path))
+            strv_add(&mask->hidden, path_below(*path, view->path));
+    /* A project under /usr/src, say, would show there with its secrets. */
+    const char *project = path_below(run->options->project.path, view->path);
+    if (project && *project && view->kind < VIEW_GRANT)
+        strv_add(&mask->hidden, project);
+    return 0;
+}
+
+/* The changeset must know what the sandbox never saw, even if it is made after the supervisor's death. */
+static void note_hidden(struct run *run, const struct mask *mask, int root)
+{
+    AUTO_STRV struct strv paths = {0};
+    strv_add_all(&paths, &mask->hidden);
+    strv_add_all(&paths, &mask->scrubbed);
+    strv_sort(&paths);
+    json_set_strv(run->record.json, "hidden", &paths);
+    mask_list_tracked(mask, root, &run->job.tracked);
+}
+
+static int hand_over_view(struct run *run, size_t index)
+{
+    const struct view *view = &run->layout.views[index];
+    AUTO_CLOSE int tree = -1;
+    AUTO_CLOSE int root = container_open_view(&run->container, view, &tree);
+    AUTO_MASK struct mask mask = {0};
+    if (root < 0 || (view->kind == VIEW_WORKSPACE && prepare_stage(run, root) < 0) ||
+        (view->is_directory && scan_view(run, view, root, &mask) < 0))
+        return -1;
+    /* A grant is always seen through an overlay, where a host's socket leads nowhere. */
+    bool masked = !mask_is_empty(&mask) || (view->kind == VIEW_GRANT && view->is_directory);
+    AUTO_FREE char *name = container_mask_name(index);
+    if (masked && mask_write(&mask, root, run->record.dir, name, run->container.owner) < 0)
+        return -1;
+    if (container_send_view(&run->container, tree, masked) < 0)
+        return -1;
+    if (masked && view->kind == VIEW_WORKSPACE)
+        note_hidden(run, &mask, root);
+    return 0;
+}
+
+int run_hand_over_views(struct run *run)
+{
+    for (size_t i = 0; i < run->layout.count; i++)
+        if (hand_over_view(run, i) < 0)
+            return -1;
+    return 0;
+}

@@ -1,0 +1,135 @@
+/* Starting a run from where an earlier one stopped: its changes become the overlay's writable layer. */
+#include "workspace/stage.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/error.h"
+#include "base/path.h"
+
+#include <sys/sysmacros.h>
+
+struct restoration {
+    const struct restore_input *input;
+    int upper;
+    struct strv paths;              /* all in the changeset, sorted */
+    struct strv directories, modes; /* those made, parents first, and the mode that each is to get */
+};
+
+static int finish_entry(int dir, const char *name, uid_t owner, uint64_t modified)
+{
+    struct timespec time = {(time_t)(modified / SECOND), (long)(modified % SECOND)};
+    if (owner != (uid_t)-1 && fchownat(dir, name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return modified ? utimensat(dir, name, (struct timespec[]){time, time}, AT_SYMLINK_NOFOLLOW) : 0;
+}
+
+static int make_directory(struct restoration *restoration, const char *path, mode_t mode)
+{
+    const char *name;
+    AUTO_CLOSE int dir = open_parent(restoration->upper, path, &name);
+    if (dir < 0 || mkdirat(dir, name, 0700) < 0)
+        return errno == EEXIST ? 0 : -1;
+    strv_add(&restoration->directories, path);
+    strv_take(&restoration->modes, xformat("%o", mode));
+    return finish_entry(dir, name, restoration->input->owner, 0);
+}
+
+static int make_parents(struct restoration *restoration, const char *path)
+{
+    AUTO_FREE char *copy = xstrdup(path);
+    for (char *slash = copy; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        struct stat status;
+        AUTO_CLOSE int real = open_beneath(restoration->input->project, copy, O_PATH | O_DIRECTORY);
+        if (make_directory(restoration, copy,
+                           real >= 0 && fstat(real, &status) == 0 ? status.st_mode & 0777 : 0755) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Whether the project has moved on at this path, so that the change can no longer be applied over it. */
+static bool is_in_conflict(const struct restoration *restoration, const struct change *change)
+{
+    const char *name;
+    struct version current;
+    AUTO_CLOSE int dir = open_parent(restoration->input->project, change->path, &name);
+    if (version_read(dir, name, -1, &current) < 0)
+        return true;
+    if (version_equal(&current, &change->new))
+        return false;
+    if (change->stale || !version_equal(&current, &change->old))
+        return true;
+    AUTO_STRV struct strv names = {0};
+    bool goes = current.type == ENTRY_DIRECTORY && change->new.type != ENTRY_DIRECTORY;
+    AUTO_CLOSE int inner = goes ? open_directory(dir, name) : -1;
+    if (goes && (inner < 0 || list_names(inner, &names) < 0))
+        return true;
+    STRV_FOR_EACH (entry, &names) {
+        AUTO_FREE char *path = path_join(change->path, *entry);
+        if (!strv_sorted_contains(&restoration->paths, path))
+            return true;
+    }
+    return false;
+}
+
+static int restore_change(struct restoration *restoration, const struct change *change)
+{
+    const struct restore_input *input = restoration->input;
+    /* A whiteout with nothing under it would show in listings. */
+    AUTO_CLOSE int under =
+        change->new.type == ENTRY_NONE ? open_beneath(input->project, change->path, O_PATH | O_NOFOLLOW) : -1;
+    if (change->new.type == ENTRY_SPECIAL || (change->new.type == ENTRY_NONE &&under < 0))
+        return 0;
+    if (make_parents(restoration, change->path) < 0)
+        return fail_errno("cannot make its directory");
+    if (change->new.type == ENTRY_DIRECTORY)
+        return make_directory(restoration, change->path, change->new.mode) < 0
+                   ? fail_errno("cannot create it")
+                   : 0;
+    const char *name;
+    AUTO_CLOSE int dir = open_parent(restoration->upper, change->path, &name);
+    if (change->new.type == ENTRY_NONE)
+        return mknodat(dir, name, S_IFCHR, makedev(0, 0)) < 0 ? fail_errno("cannot mark it deleted") : 0;
+    if (changeset_extract(input->set, &change->new, dir, name) < 0)
+        return -1;
+    return finish_entry(dir, name, input->owner, change->new.modified) < 0 ? fail_errno("cannot hand it over")
+                                                                           : 0;
+}
+
+static int restore_all(struct restoration *restoration, struct strv *conflicts)
+{
+    const struct changeset *set = restoration->input->set;
+    CHANGESET_FOR_EACH (change, set)
+        strv_add(&restoration->paths, change->path);
+    strv_sort(&restoration->paths);
+
+    const char *covered = NULL; /* a path that is no directory any more, so that nothing is below it */
+    CHANGESET_FOR_EACH (change, set) {
+        if (!change->withheld && is_in_conflict(restoration, change))
+            strv_add(conflicts, change->path);
+        if (covered && path_below(change->path, covered))
+            continue;
+        covered = change->new.type == ENTRY_DIRECTORY ? NULL : change->path;
+        if (restore_change(restoration, change) < 0)
+            return fail_context("%s", change->path);
+    }
+    for (size_t i = restoration->directories.count; i-- > 0;) {
+        const char *path = restoration->directories.items[i];
+        AUTO_CLOSE int dir = open_beneath(restoration->upper, path, O_RDONLY | O_DIRECTORY);
+        if (dir < 0 || fchmod(dir, (mode_t)strtoul(restoration->modes.items[i], NULL, 8)) < 0)
+            return fail_errno("%s", path);
+    }
+    return 0;
+}
+
+int stage_restore(const struct restore_input *input, struct strv *conflicts)
+{
+    AUTO_CLOSE int upper = open_directory(input->run, STAGE_UPPER);
+    struct restoration restoration = {.input = input, .upper = upper};
+    int result = upper < 0 ? fail_errno("cannot open the workspace") : restore_all(&restoration, conflicts);
+    strv_free(&restoration.paths);
+    strv_free(&restoration.directories);
+    strv_free(&restoration.modes);
+    return result;
+}

@@ -1,0 +1,169 @@
+"""The audit log."""
+
+import hashlib
+import json
+import os
+import socket
+
+import pytest
+from box import KEY, tree, wait_for
+
+REQUEST = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" -d \'{"messages": []}\' $ANTHROPIC_BASE_URL'
+
+
+def digest(data):
+    return "blake2b:" + hashlib.blake2b(data, digest_size=32).hexdigest()
+
+
+@pytest.fixture
+def key(box):
+    box.host("for k in audit other; do openssl genpkey -algorithm ed25519 -out $k.key; done", cwd=box.root)
+    box.host("openssl pkey -in audit.key -pubout -out audit.pub", cwd=box.root)
+    return box.root / "audit.key"
+
+
+def test_the_log_tells_the_whole_story(box, model):
+    script = f"{REQUEST}/v1/messages; {REQUEST}/v1/files; echo x >file; echo oops >&2"
+    printed = box.sh(script, "--model", "anthropic", "--env", "TOKEN=canary-value", "--limit", "wall_time=1m")
+    box.cordon("diff")
+    box.cordon("apply")
+    box.cordon("discard")
+    record, events, directory = box.json("show"), box.events(), box.run_directory()
+    story = "start sandbox request reply refusal end changeset diff apply applied discard"
+    assert [event["event"] for event in events] == story.split()
+    start, _, _, reply, refusal, end, *_, act = events
+    assert {event["principal"] for event in events} == {record["principal"]}
+    assert start["command"] == ["sh", "-ec", script] and start["policy"]["limits"]["wall_time"] == 60
+    assert digest(json.dumps(start["policy"], separators=(",", ":")).encode() + b"\n") == record["policy_digest"]
+    assert (reply["status"], refusal["status"], refusal["path"]) == (200, 403, "/v1/files")
+    assert (end["outcome"], act["user"]) == ("completed", box.uid)
+    assert (directory / "stdout").read_text() == printed and (directory / "stderr").read_text() == "oops\n"
+    assert KEY not in str(tree(box.state)) and "canary-value" not in str(tree(box.state))
+
+    lines = (directory / "audit.jsonl").read_bytes().splitlines(keepends=True)
+    assert [event["previous"] for event in events] + [record["audit"]["head"]] == [None, *map(digest, lines)]
+    assert box.json("verify")["intact"]
+
+
+def test_a_key_in_the_command_is_not_logged(box, model):
+    assert "real key" in box.refusal("run", "echo", KEY)
+    assert KEY not in str(tree(box.state))
+
+
+TAMPERING = {
+    "edit": ("audit.jsonl", lambda lines: [lines[0].replace(b"echo", b"true"), *lines[1:]], "line 2"),
+    "edit of the last line": ("audit.jsonl", lambda lines: [*lines[:-1], lines[-1].replace(b"0", b"1")], "line 4"),
+    "reordering": ("audit.jsonl", lambda lines: [lines[0], lines[2], lines[1], *lines[3:]], "out of order"),
+    "removal": ("audit.jsonl", lambda lines: [lines[0], *lines[2:]], "out of order"),
+    "cut tail": ("audit.jsonl", lambda lines: lines[:-1], "was cut"),
+    "cut line": ("audit.jsonl", lambda lines: [*lines[:-1], lines[-1][:-5]], "not a whole line"),
+    "emptied": ("audit.jsonl", lambda lines: [], "was cut"),
+    "addition": ("audit.jsonl", lambda lines: [*lines, lines[-1]], "out of order"),
+    "output": ("stdout", lambda lines: [b"found nothing\n"], "kept stdout"),
+    "record": ("record.jsonl", lambda lines: [lines[-1].replace(b'"failed"', b'"completed"')], "'outcome'"),
+}
+
+
+@pytest.mark.parametrize("name, change, words", TAMPERING.values(), ids=TAMPERING)
+def test_verify_detects(user_box, name, change, words):
+    user_box.sh("echo found; exit 1", status=1)
+    path = user_box.run_directory() / name
+    path.write_bytes(b"".join(change(path.read_bytes().splitlines(keepends=True))))
+    assert words in user_box.cordon("verify", status=1).stderr
+    user_box.cordon("diff")  # a later act does not heal it
+    assert user_box.json("verify", status=1)["intact"] is False
+
+
+def test_a_lost_runs_cut_tail_is_detected(box):
+    process = box.start("echo ready; sleep 60", "--name", "job")
+    box.cordon("exec", "job", "true")
+    assert "so far" in box.cordon("verify").stdout
+    path = box.run_directory() / "audit.jsonl"
+    process.kill()
+    process.wait()
+    path.write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:-1]))
+    box.cordon("verify", status=1)
+
+
+def test_a_signed_log_cannot_be_rewritten(box, key):
+    box.sh("echo x >file", "--audit-key", key)
+    box.cordon("diff")
+    assert box.json("verify", "--key", box.root / "audit.pub")["key_checked"]
+    assert "another key" in box.cordon("verify", "--key", box.root / "other.key", status=1).stderr
+
+    directory = box.run_directory()
+    lines = (directory / "audit.jsonl").read_bytes().splitlines(keepends=True)
+    signed, _, signature = lines[-1].partition(b',"signature":"')
+    box.write(box.root / "signed", signed)
+    box.write(box.root / "signature", bytes.fromhex(signature[:128].decode()))
+    box.host("openssl pkeyutl -verify -pubin -inkey audit.pub -rawin -in signed -sigfile signature", cwd=box.root)
+
+    # Someone without the key cuts the tail, and mends the record to match.
+    record = box.json("show")
+    record["audit"].update(events=len(lines) - 1, head=digest(lines[-2]))
+    (directory / "audit.jsonl").write_bytes(b"".join(lines[:-1]))
+    (directory / "record.jsonl").write_text(json.dumps(record) + "\n")
+    assert "not signed with the key" in box.cordon("verify", status=1).stderr
+
+
+def test_signing_keys_are_checked_and_hidden(box, key):
+    box.sh("true")
+    assert "not signed" in box.cordon("verify", "--key", key, status=1).stderr
+    assert "openssl genpkey" in box.refusal("run", "--audit-key", "README", "true")
+    assert "public key" in box.refusal("run", "--audit-key", box.root / "audit.pub", "true")
+    inside = box.write("signer", key.read_bytes())
+    assert box.sh("ls; touch file", "--policy", box.policy(f"audit: {{signing_key: {inside}}}")) == "README\n"
+    inside.unlink()
+    assert "nothing was applied" in box.refusal("apply", box.json("show")["id"])
+
+
+def test_the_run_stops_if_the_log_cannot_be_written(box, model):
+    script = f"echo ready; read x || true; {REQUEST}/v1/messages; sleep 60"
+    process = box.start(script, "--model", "anthropic", stdin=-1)
+    (box.run_directory() / "audit.jsonl").unlink()
+    assert "audit log" in process.communicate(timeout=20)[1] and process.returncode == 125
+    assert box.json("show")["outcome"] == "error"
+
+
+@pytest.mark.parametrize("script", ["while :; do REQUEST/v1/files >/dev/null; done", "seq 1000000"])
+def test_the_run_stops_if_a_log_cannot_grow(box, model, script):
+    run = [box.program, "run", "--model", "anthropic", "timeout", "60", "sh", "-c", script.replace("REQUEST", REQUEST)]
+    assert "File too large" in box.call(["prlimit", "--fsize=12000", *run], status=125).stderr
+    assert box.json("show")["outcome"] == "error"
+
+
+def test_events_go_to_a_command(box):
+    copy = box.root / "copy"
+    box.sh("touch file", "--policy", box.policy(f"audit: {{command: [tee, -a, {copy}]}}"))
+    box.cordon("diff")
+    assert copy.read_bytes() == (box.run_directory() / "audit.jsonl").read_bytes() and b'"diff"' in copy.read_bytes()
+
+
+def test_a_collector_that_dies_stops_the_run(box):
+    policy = box.policy("audit: {command: [head, -n, '2']}")
+    process = box.start("echo ready; sleep 60", "--policy", policy, "--name", "job")
+    wait_for(lambda: box.cordon("exec", "job", "true", status=None).returncode)
+    assert "the audit command has exited" in process.communicate(timeout=20)[1] and process.returncode == 125
+    assert box.json("verify")["intact"]
+
+
+def test_events_go_to_syslog(root_box):
+    box = root_box
+    run = f"{box.program} run --policy {box.policy('audit: {syslog: true}')} true"
+    own_dev = f"""mkdir {box.root}/dev; mount -t tmpfs none {box.root}/dev; cd /dev
+        cp -a null zero full random urandom tty {box.root}/dev; mount --move {box.root}/dev /dev; cd {box.project}"""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog:
+        syslog.bind(str(box.root / "syslog"))
+        script = f"{own_dev}; ! {run}; ln -s {box.root}/syslog /dev/log; {run}"
+        assert "cannot reach syslog" in box.call(["unshare", "-m", "sh", "-ec", script]).stderr
+        received = [syslog.recv(65536, socket.MSG_DONTWAIT) for _ in box.events()]
+    assert all(message.startswith(b"<86>cordon[") for message in received)
+    assert [json.loads(message.split(b": ", 1)[1]) for message in received] == box.events()
+
+
+def test_log_escapes_control_characters(box):
+    hostile = "\x1b]0;x\x07\r\u202e\x9b"
+    box.cordon("run", "printf", "%s\n", hostile, os.fsdecode(b"\xff"), text=False)
+    for flags in ([], ["--json"], ["--output"]):
+        shown = box.cordon("log", *flags, text=False).stdout.decode()
+        assert not set(hostile) - set("]0;x") & set(shown) and "]0;x" in shown
