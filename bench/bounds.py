@@ -77,7 +77,7 @@ def history(world: World) -> Iterator[Result]:
 
 
 TOUCH = "x = []\nfor _ in range(2048): x.append(b'x' * (1 << 20))"
-FORK = "import os, time\nend = time.time() + 5\nfor _ in range(10):\n  try: os.fork()\n  except OSError: pass\ntime.sleep(5)"
+FORK = "import os, time\nfor _ in range(10):\n  try: os.fork()\n  except OSError: pass\ntime.sleep(5)"
 SPIN = "timeout 20 sh -c 'while :; do :; done'"
 EXCESSES = [
     ("wall_time", "1s", ["sleep", "20"]),

@@ -35,6 +35,13 @@ static void print_remarks(const struct review *review)
         say("run %s changed nothing", id);
     else if (streq(record_changes_state(&review->record), "applied"))
         say("run %s has been applied", id);
+    bool stale = false;
+    CHANGESET_FOR_EACH (change, &review->set)
+        stale |= change->stale;
+    if (stale)
+        say("the project changed while run %s went on, and this patch would reverse some of that; see its "
+            "notes",
+            id);
     if (!record_has_outcome(&review->record, OUTCOME_COMPLETED))
         say("run %s did not complete: its outcome is '%s'", id,
             json_get_text_or_empty(review->record.json, "outcome"));

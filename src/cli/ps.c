@@ -74,7 +74,9 @@ static void print_row(const json_t *run)
         shown--;
 
     const json_t *changeset = json_object_get(run, "changeset");
-    const char *state = json_get_text(changeset, "state") ?: "empty";
+    const char *state = json_get_text(changeset, "state")
+                            ?: json_object_get(run, "usage_now") ? "empty"
+                                                                 : "uncollected";
     AUTO_FREE char *changes = streq(state, "empty") ? xstrdup("-")
                               : streq(state, "pending")
                                   ? xformat("%ju pending", (uintmax_t)json_get_number(changeset, "files"))

@@ -4,6 +4,8 @@
 #include "record/index.h"
 #include "run/run.h"
 
+#include <signal.h>
+
 static const struct option_row options[] = {
     {"policy", "FILE", "Take models, limits and grants from this file", false},
     {"name", "NAME", "Name the run", false},
@@ -57,9 +59,10 @@ static void remember_flags(struct strv *flags, const struct arguments *arguments
     }
 }
 
+static struct run_options request; /* the run refers to it until the process exits */
+
 static int execute(const struct arguments *arguments, int record_file, json_t **record)
 {
-    static struct run_options request;
     request.command = arguments->operands;
     request.name = argument(arguments, "name");
     request.from = argument(arguments, "from");
@@ -99,7 +102,12 @@ static int run(const struct arguments *arguments)
         return fail_errno("--record: cannot write %s", path);
     json_t *record = NULL;
     int status = execute(arguments, file, &record);
-    return path && write_record(file, record) < 0 ? -1 : status;
+    if (path && write_record(file, record) < 0)
+        return -1;
+    /* The terminal was raw, so the script or loop around cordon has not heard of the Ctrl-C yet. */
+    if (request.interrupted)
+        kill(0, SIGINT);
+    return status;
 }
 
 const struct command command_run = {

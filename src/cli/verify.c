@@ -1,7 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
-#include "run/settle.h"
+#include "record/audit.h"
 
 #include <stdio.h>
 
@@ -16,9 +16,10 @@ static int check(struct record *record, const struct state *state, const struct 
 {
     if (record_open(record, state, id) < 0)
         return -1;
-    if (record_is_over(record) && (settle_lock(record, state) < 0 || settle_recover(record, state) < 0))
+    /* It waits for an act that is under way, and itself writes nothing. */
+    if (record_is_over(record) && (record_lock(record) < 0 || record_reread(record, state) < 0))
         return -1;
-    return audit_verify(record, key, report);
+    return audit_verify(record, state, key, report);
 }
 
 static int verify(const struct arguments *arguments)
@@ -38,12 +39,13 @@ static int verify(const struct arguments *arguments)
             json_pack("{s:s, s:b, s:o, s:I, s:b, s:b}", "run", id.text, "intact", intact, "problem",
                       json_text(intact ? NULL : last_error()->message), "events", (json_int_t)report.events,
                       "signed", report.is_signed, "key_checked", intact && key_file);
+        json_object_set_new(json, "has_end", json_boolean(report.has_end));
         json_print(json);
     } else if (!intact) {
         say("run %s fails verification: %s", id.text, last_error()->message);
     } else {
-        printf("The log of run %s is intact%s: %ju event%s, %s.\n", id.text,
-               record_is_over(&record) ? "" : " so far", (uintmax_t)report.events, plural(report.events),
+        printf("The log of run %s is intact%s: %ju event%s, %s.\n", id.text, report.has_end ? "" : " so far",
+               (uintmax_t)report.events, plural(report.events),
                key_file           ? "signed with that key"
                : report.is_signed ? "signed; use --key to check by whom"
                                   : "not signed");

@@ -178,10 +178,35 @@ static int shift_owner(struct container *container, int tree)
     return mapping < 0 ? -1 : mount_setattr(tree, "", AT_EMPTY_PATH, &shift, sizeof shift);
 }
 
+/* The kernel refuses this to an ordinary user. Root would silently get what lies under the mount instead. */
+static int check_no_mounts_below(const char *path)
+{
+    AUTO_BUF struct buf mounts = {0};
+    AUTO_BUF struct buf needle = {0};
+    for (const char *at = path; *at; at++)
+        buf_printf(&needle, strchr(" \t\n\\", *at) ? "\\%03o" : "%c", *at);
+    buf_putc(&needle, '/');
+    if (read_file(AT_FDCWD, "/proc/self/mounts", &mounts, 16 << 20) < 0)
+        return fail_errno("cannot list the mounts");
+    AUTO_STRV struct strv lines = {0};
+    strv_split(&lines, buf_text(&mounts), "\n");
+    STRV_FOR_EACH (line, &lines) {
+        const char *place = strchr(*line, ' ');
+        if (place && after_prefix(place + 1, needle.data)) {
+            fail("another file system is mounted at %.*s, and an overlay cannot show it",
+                 (int)strcspn(place + 1, " "), place + 1);
+            return fail_remedy("Unmount it, or mount it elsewhere and grant it with --read.");
+        }
+    }
+    return 0;
+}
+
 int container_open_view(struct container *container, const struct view *view, int *tree)
 {
     *tree = -1;
     if (container->owner != (uid_t)-1 && view->kind != VIEW_SYSTEM) {
+        if (view->kind >= VIEW_GRANT && check_no_mounts_below(view->path) < 0)
+            return -1;
         *tree = open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
         if (*tree < 0)
             return fail_errno("cannot mount %s", view->path);

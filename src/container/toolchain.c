@@ -32,16 +32,6 @@ static const struct shape {
     {NULL, "bin", NULL, "lib lib64 libexec include share pyvenv.cfg", NULL},
 };
 
-static bool is_secret_path(const char *path)
-{
-    AUTO_STRV struct strv parts = {0};
-    strv_split(&parts, path, "/");
-    STRV_FOR_EACH (part, &parts)
-        if (is_secret_name(*part) && !(streq(*part, ".env") && part[1])) /* as a directory, a Python one */
-            return true;
-    return false;
-}
-
 static bool may_expose(const struct toolchain_search *search, const char *path)
 {
     STRV_FOR_EACH (dir, search->private)
@@ -128,21 +118,26 @@ static void add_program(const struct toolchain_search *search, const char *path,
     }
 }
 
-static void add_directory(const struct toolchain_search *search, const char *real, int hops)
+static void add_link_targets(const struct toolchain_search *search, const char *real, int hops)
 {
-    add_prefix(search, real);
-    expose_as(search, real, NULL);
-
     AUTO_CLOSE int dir = hops < MOST_HOPS ? open_directory(AT_FDCWD, real) : -1;
     AUTO_LISTING struct listing listing = {0};
     if (dir < 0 || listing_read(&listing, dir) < 0)
         return;
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
         AUTO_FREE char *target = entry->d_type == DT_LNK ? read_link(dir, entry->d_name) : NULL;
-        AUTO_FREE char *path = target && strchr(target, '/') ? path_join(real, entry->d_name) : NULL;
-        if (path)
+        AUTO_FREE char *leads_to = target ? path_absolute(target, real) : NULL;
+        AUTO_FREE char *path = path_join(real, entry->d_name);
+        if (leads_to && !layout_covers(search->layout, leads_to))
             add_program(search, path, hops);
     }
+}
+
+static void add_directory(const struct toolchain_search *search, const char *real, int hops)
+{
+    add_prefix(search, real);
+    expose_as(search, real, NULL);
+    add_link_targets(search, real, hops);
 }
 
 static bool is_system_path(const char *path)
@@ -177,6 +172,8 @@ static bool goes_through_project(const struct toolchain_search *search, const ch
 static char *add_path_entry(const struct toolchain_search *search, const char *entry)
 {
     char *inside = NULL;
+    if (streq(entry, "/usr/local/bin")) /* where programs in /opt are linked */
+        add_link_targets(search, entry, 0);
     if (*entry != '/' || (is_system_path(entry) && !path_below(entry, search->project)))
         return xstrdup(entry);
     if (access(entry, F_OK) < 0)

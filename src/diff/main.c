@@ -29,7 +29,7 @@ static bool receive_side(uint64_t size, struct buf *side)
 }
 
 /* Keeps the two object ids of the index line, and the hunks. */
-static void trim(const char *patch, struct buf *out)
+static void trim(const char *patch, size_t length, struct buf *out)
 {
     const char *index = strstr(patch, "\nindex ");
     if (!index)
@@ -40,7 +40,8 @@ static void trim(const char *patch, struct buf *out)
     const char *body = strchrnul(index, '\n');
     for (int names = 0; names < 2 && (after_prefix(body, "\n--- ") || after_prefix(body, "\n+++ ")); names++)
         body = strchrnul(body + 1, '\n');
-    buf_puts(out, body + (*body != '\0'));
+    body += *body != '\0';
+    buf_add(out, body, length - (size_t)(body - patch));
 }
 
 static bool holds_nul(const struct buf *side)
@@ -48,13 +49,28 @@ static bool holds_nul(const struct buf *side)
     return side->length && memchr(side->data, '\0', side->length);
 }
 
+static bool is_mostly_text(const struct buf *side)
+{
+    size_t odd = 0;
+    for (size_t i = 0; i < side->length; i++)
+        odd += (unsigned char)side->data[i] < '\t';
+    return odd <= side->length / 10;
+}
+
+/* Git's own guess would let one NUL in a comment turn source code into a blob that nobody reviews. */
+static bool is_binary(const struct buf *old, const struct buf *new)
+{
+    bool was_text = old->length && !holds_nul(old);
+    return !was_text &&
+           ((holds_nul(old) && !is_mostly_text(old)) || (holds_nul(new) && !is_mostly_text(new)));
+}
+
 static int answer(const struct buf *old, const struct buf *new)
 {
     git_diff_options options;
     git_diff_options_init(&options, GIT_DIFF_OPTIONS_VERSION);
-    /* Git's own guess would let a few control characters turn source code into an unreadable blob. */
-    options.flags = GIT_DIFF_SHOW_BINARY |
-                    (holds_nul(old) || holds_nul(new) ? GIT_DIFF_FORCE_BINARY : GIT_DIFF_FORCE_TEXT);
+    options.flags =
+        GIT_DIFF_SHOW_BINARY | (is_binary(old, new) ? GIT_DIFF_FORCE_BINARY : GIT_DIFF_FORCE_TEXT);
     options.id_abbrev = GIT_OID_HEXSZ;
     git_patch *patch = NULL;
     git_buf text = {0};
@@ -63,7 +79,7 @@ static int answer(const struct buf *old, const struct buf *new)
         git_patch_to_buf(&text, patch) < 0)
         return -1;
     AUTO_BUF struct buf out = {0};
-    trim(text.ptr, &out);
+    trim(text.ptr, text.size, &out);
     git_buf_dispose(&text);
     git_patch_free(patch);
     uint64_t length = out.length;

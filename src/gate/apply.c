@@ -110,8 +110,10 @@ static int plan(struct application *application, const struct run_id *id)
 
     AUTO_BUF struct buf list = {0};
     size_t conflicts = 0;
+    bool stale = false;
     CHANGESET_FOR_EACH (change, application->set) {
         const char *problem = change->withheld ? NULL : plan_step(application, change);
+        stale |= problem && change->stale;
         if (problem && conflicts++ < MOST_CONFLICTS_SHOWN) {
             buf_puts(&list, "\n  ");
             text_add_visible(&list, change->path, strlen(change->path), 0);
@@ -122,6 +124,11 @@ static int plan(struct application *application, const struct run_id *id)
         return 0;
     fail("nothing was applied, because %zu path%s in conflict with the project:%s%s", conflicts,
          conflicts == 1 ? " is" : "s are", list.data, conflicts > MOST_CONFLICTS_SHOWN ? "\n  ..." : "");
+    if (stale)
+        return fail_remedy(
+            "cordon never merges. Pick from 'cordon diff %s' by hand: applied whole, that patch would "
+            "reverse your own edits.",
+            id->text);
     return fail_remedy(
         "cordon never merges. To merge by hand, take the patch: cordon diff %s > changes.patch", id->text);
 }
@@ -158,6 +165,36 @@ static int write_new(const struct application *application)
     return 0;
 }
 
+static int change_mode(int fd, mode_t mode)
+{
+    char by_descriptor[40];
+    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
+    return chmod(by_descriptor, mode);
+}
+
+/* A directory that its owner cannot write to is opened up for the length of one rename. */
+struct opened {
+    int fd;
+    mode_t mode; /* to put back, or 0 */
+};
+
+static struct opened open_up(int dir, const char *name)
+{
+    struct stat status;
+    struct opened opened = {.fd = open_beneath(dir, name, O_PATH | O_DIRECTORY)};
+    if (opened.fd >= 0 && fstat(opened.fd, &status) == 0 && !(status.st_mode & S_IWUSR) &&
+        change_mode(opened.fd, (status.st_mode & 07777) | S_IWUSR) == 0)
+        opened.mode = status.st_mode;
+    return opened;
+}
+
+static void close_again(struct opened *opened)
+{
+    if (opened->mode)
+        change_mode(opened->fd, opened->mode & 07777);
+    close_fd(&opened->fd);
+}
+
 static int move(const struct application *application, size_t index, const char *side, bool into_project)
 {
     const char *name, *path = application->steps[index].change->path;
@@ -166,6 +203,8 @@ static int move(const struct application *application, size_t index, const char 
     int from_dir = into_project ? application->scratch : dir,
         to_dir = into_project ? dir : application->scratch;
     const char *from = into_project ? staged.text : name, *to = into_project ? name : staged.text;
+    AUTO(close_again) struct opened parent = open_up(dir, "");
+    AUTO(close_again) struct opened itself = open_up(from_dir, from);
     if (dir >= 0 && (renameat2(from_dir, from, to_dir, to, RENAME_NOREPLACE) == 0 ||
                      (errno == EINVAL && renameat(from_dir, from, to_dir, to) == 0)))
         return 0;
@@ -175,10 +214,8 @@ static int move(const struct application *application, size_t index, const char 
 static int set_directory_mode(const struct application *application, const char *path, mode_t mode)
 {
     struct stat status;
-    char by_descriptor[40];
     AUTO_CLOSE int dir = open_beneath(application->project, path, O_PATH | O_DIRECTORY);
-    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", dir);
-    if (dir < 0 || fstat(dir, &status) < 0 || chmod(by_descriptor, (status.st_mode & 07000) | mode) < 0)
+    if (dir < 0 || fstat(dir, &status) < 0 || change_mode(dir, (status.st_mode & 07000) | mode) < 0)
         return fail_errno("%s", path);
     return 0;
 }

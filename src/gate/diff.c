@@ -77,6 +77,8 @@ static void add_notes(struct buf *out, const struct changeset *set, const struct
     const struct version *old = &change->old, *new = &change->new;
     bool has_children = change + 1 < set->changes + set->count && path_below(change[1].path, change->path) &&
                         !change[1].withheld;
+    if (change->stale)
+        add_note(out, change, ": changed in the project during the run; the patch below also reverses that");
     if (change->withheld) {
         if (change->withheld != WITHHELD_GIT)
             add_note(out, change, ": left out, because %s", withheld_reason(change->withheld));
@@ -157,7 +159,7 @@ static int add_contents(struct printer *printer, const char *path, const struct 
         add_file_name(out, "--- ", "a/", old ? path : NULL);
         add_file_name(out, "+++ ", "b/", new ? path : NULL);
     }
-    buf_puts(out, body);
+    buf_add(out, body, answer.length - (size_t)(body - answer.data));
     return 0;
 }
 
@@ -188,6 +190,10 @@ static int print_all(struct printer *printer)
     AUTO_BUF struct buf notes = {0};
     CHANGESET_FOR_EACH (change, printer->set)
         add_notes(&notes, printer->set, change);
+    if (changeset_moves_refs(printer->set))
+        buf_puts(
+            &notes,
+            "# .git: its commits, branches and stashes are left out; 'cordon run --from' still has them\n");
     if (emit(printer, &notes) < 0)
         return -1;
     CHANGESET_FOR_EACH (change, printer->set) {

@@ -64,9 +64,17 @@ struct audit_head audit_head_of(const struct record *record)
     return head;
 }
 
-char *audit_head_statement(const struct run_id *id, const struct audit_head *head)
+static char *audit_head_statement(const struct run_id *id, const struct audit_head *head)
 {
     return xformat("cordon audit head 1 %s %" PRIu64 " %s", id->text, head->events, head->digest.text);
+}
+
+bool audit_head_is_signed(const struct record *record, const char *public_hex)
+{
+    struct audit_head head = audit_head_of(record);
+    AUTO_FREE char *statement = audit_head_statement(&record->id, &head);
+    const char *signature = json_get_text(json_object_get(record->json, "audit"), "signature");
+    return signing_verify(public_hex, signature, statement, strlen(statement));
 }
 
 static void advance(struct audit_head *head, const char *line, size_t length)
@@ -91,9 +99,21 @@ const char *audit_follow(struct audit_head *head, const struct run_id *id, const
         (length < tail || !signing_verify(public_hex, json_get_text(json, "signature"), line, length - tail)))
         return "is not signed with the key";
     advance(head, line, length);
-    if (event)
-        *event = TAKE(json);
+    *event = TAKE(json);
     return NULL;
+}
+
+static void update_record(const struct audit *audit)
+{
+    const struct audit_head *head = &audit->head;
+    json_t *json = json_pack("{s:I, s:I, s:s}", "events", (json_int_t)head->events, "bytes",
+                             (json_int_t)head->bytes, "head", head->digest.text);
+    if (audit->key.can_sign) {
+        AUTO_FREE char *statement = audit_head_statement(&audit->record->id, head);
+        json_set_text(json, "public_key", audit->key.public_hex);
+        json_set_text(json, "signature", signing_sign(&audit->key, statement, strlen(statement)).hex);
+    }
+    json_object_set_new(audit->record->json, "audit", json);
 }
 
 /*
@@ -107,9 +127,16 @@ static void adopt_tail(struct audit *audit)
         read_all(audit->fd, &tail, (size_t)1 << 30) < 0)
         return;
     const char *line = buf_text(&tail), *key = audit->key.can_sign ? audit->key.public_hex : NULL;
-    for (const char *end; (end = strchr(line, '\n')); line = end + 1)
-        if (audit_follow(&audit->head, &audit->record->id, key, line, (size_t)(end + 1 - line), NULL))
+    for (const char *end; (end = strchr(line, '\n')); line = end + 1) {
+        json_auto_t *event = NULL;
+        if (audit_follow(&audit->head, &audit->record->id, key, line, (size_t)(end + 1 - line), &event))
             return;
+        if (streq(json_get_text_or_empty(event, "event"), "end")) {
+            json_decref(audit->unrecorded_end);
+            audit->unrecorded_end = TAKE(event);
+        }
+    }
+    update_record(audit);
     if (*line == '{' && ftruncate(audit->fd, (off_t)audit->head.bytes) < 0)
         return;
 }
@@ -126,6 +153,9 @@ int audit_resume(struct audit *audit, struct record *record, const struct audit_
     if (expected && !streq(expected, audit->key.public_hex))
         return fail("%s is not the key that the log was signed with",
                     settings.signing_key ?: "the missing key");
+    if (audit->key.can_sign && !audit_head_is_signed(record, audit->key.public_hex))
+        return fail(
+            "the head in the record is not signed with the key, so nothing more will be signed onto it");
     if (open_log(audit, record) < 0)
         return -1;
     audit->head = audit_head_of(record);
@@ -133,19 +163,6 @@ int audit_resume(struct audit *audit, struct record *record, const struct audit_
         audit->head = *later;
     adopt_tail(audit);
     return 0;
-}
-
-static void update_record(const struct audit *audit)
-{
-    const struct audit_head *head = &audit->head;
-    json_t *json = json_pack("{s:I, s:I, s:s}", "events", (json_int_t)head->events, "bytes",
-                             (json_int_t)head->bytes, "head", head->digest.text);
-    if (audit->key.can_sign) {
-        AUTO_FREE char *statement = audit_head_statement(&audit->record->id, head);
-        json_set_text(json, "public_key", audit->key.public_hex);
-        json_set_text(json, "signature", signing_sign(&audit->key, statement, strlen(statement)).hex);
-    }
-    json_object_set_new(audit->record->json, "audit", json);
 }
 
 static int write_line(const struct audit *audit, const struct buf *line)
@@ -198,6 +215,7 @@ int audit_sync(const struct audit *audit)
 int audit_close(struct audit *audit)
 {
     close_fd(&audit->fd);
+    json_decref(TAKE(audit->unrecorded_end));
     sodium_memzero(&audit->key, sizeof audit->key);
     return collector_close(&audit->collector);
 }

@@ -27,6 +27,7 @@ struct audit {
     struct record *record;
     int fd;
     struct audit_head head;
+    json_t *unrecorded_end; /* an "end" event that a resumed log has, and its record does not */
     struct signing_key key;
     struct collector collector;
 };
@@ -50,8 +51,7 @@ int audit_close(struct audit *audit);
 int audit_act(struct record *record, const char *event, json_t *fields);
 
 struct audit_head audit_head_of(const struct record *record);
-/* What the head's signature signs. */
-char *audit_head_statement(const struct run_id *id, const struct audit_head *head);
+bool audit_head_is_signed(const struct record *record, const char *public_hex);
 /* If `line`, with its newline, is the event that comes after `head`, moves `head` on. Else says what is
  * wrong. */
 const char *audit_follow(struct audit_head *head, const struct run_id *id, const char *public_hex,
@@ -59,8 +59,9 @@ const char *audit_follow(struct audit_head *head, const struct run_id *id, const
 
 struct audit_report {
     uint64_t events;
-    bool is_signed;
+    bool is_signed, has_end;
 };
 
 /* Checks the chain, the head, the signatures, the kept output, and that the record tells the same story. */
-int audit_verify(const struct record *record, const struct signing_key *key, struct audit_report *report);
+int audit_verify(const struct record *record, const struct state *state, const struct signing_key *key,
+                 struct audit_report *report);

@@ -145,8 +145,15 @@ int record_sync(const struct record *record)
 
 int record_save(const struct record *record)
 {
-    AUTO_CLOSE int fd = openat(record->dir, RECORD_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     AUTO_BUF struct buf line = {0};
+    /* With earlier signed heads left in the file, a log could be cut back to one of them without the key. */
+    if (json_get_text(json_object_get(record->json, "audit"), "signature")) {
+        json_add_line(&line, record->json);
+        if (replace_file(record->dir, RECORD_FILE, line.data, line.length) == 0)
+            return 0;
+        buf_resize(&line, 0);
+    }
+    AUTO_CLOSE int fd = openat(record->dir, RECORD_FILE, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     off_t end = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
     char last = '\n';
     if (end > 0 && pread(fd, &last, 1, end - 1) == 1 && last != '\n')

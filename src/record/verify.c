@@ -10,12 +10,14 @@
 
 /* What the log says of the run, to be compared with the record. */
 struct story {
-    json_t *start, *end, *changeset;
+    json_t *start, *sandbox, *end, *changeset, *last_act;
 };
 
 static void story_free(struct story *story)
 {
     json_decref(story->start);
+    json_decref(story->sandbox);
+    json_decref(story->last_act);
     json_decref(story->end);
     json_decref(story->changeset);
 }
@@ -23,14 +25,22 @@ static void story_free(struct story *story)
 static void remember(struct story *story, json_t *event)
 {
     const char *name = json_get_text_or_empty(event, "event");
-    json_t **slot = streq(name, "start")       ? &story->start
-                    : streq(name, "end")       ? &story->end
-                    : streq(name, "changeset") ? &story->changeset
-                                               : NULL;
+    json_t **slot = streq(name, "start")                               ? &story->start
+                    : streq(name, "sandbox")                           ? &story->sandbox
+                    : streq(name, "applied") || streq(name, "discard") ? &story->last_act
+                    : streq(name, "end")                               ? &story->end
+                    : streq(name, "changeset")                         ? &story->changeset
+                                                                       : NULL;
     if (slot) {
         json_decref(*slot);
         *slot = json_incref(event);
     }
+}
+
+/* If not, the log may rightly be ahead of the record. */
+static bool is_final(const struct record *record)
+{
+    return record_is_over(record) && !record->unfinished;
 }
 
 static void close_stream(FILE **stream)
@@ -47,7 +57,7 @@ static int check_chain(const struct record *record, const char *key, struct stor
     if (!log)
         return fail_errno("its audit log cannot be read");
     const struct audit_head expected = audit_head_of(record);
-    bool live = !record_is_over(record);
+    bool live = !is_final(record);
     AUTO_FREE char *line = NULL;
     size_t capacity = 0;
     for (ssize_t length; (length = getline(&line, &capacity, log)) > 0;) {
@@ -98,17 +108,37 @@ static int check_output(int dir, const char *name, const json_t *expected)
     return 0;
 }
 
+static int check_changes(const struct record *record, const struct story *story)
+{
+    const json_t *changeset = json_object_get(record->json, "changeset");
+    const char *act = json_get_text(story->last_act, "event");
+    const char *state = !act                    ? json_get_text_or_empty(story->changeset, "state")
+                        : streq(act, "applied") ? act
+                                                : "discarded";
+    if (!act && !record_has_changeset(record))
+        return 0; /* it has yet to be made, or its maker died before the record had it */
+    if (!streq(state, record_changes_state(record)))
+        return fail("its record and its audit log disagree about what became of its changes");
+    return json_get_text(changeset, "digest")
+               ? check_fields(story->changeset, changeset, "digest files directories withheld")
+               : 0;
+}
+
 static int check_story(const struct record *record, const struct story *story)
 {
     static const char *const files[] = AUDIT_OUTPUT_FILES;
-    const json_t *changeset = json_object_get(record->json, "changeset");
     if (check_fields(story->start, record->json,
-                     "command command_hex project role principal limits policy_digest from") < 0)
+                     "command command_hex project directory name role principal isolation gate limits "
+                     "policy_digest from") < 0)
         return -1;
-    if (!record_is_over(record))
+    if (!is_final(record))
         return 0;
-    if (check_fields(story->end, record->json, "outcome limit exit_code usage") < 0 ||
-        (json_get_text(changeset, "digest") && check_fields(story->changeset, changeset, "digest") < 0))
+    /* A supervisor that died just after logging this had not yet put it in the record. */
+    bool described = story->sandbox && json_object_size(json_object_get(record->json, "enforced_by"));
+    if ((described && check_fields(story->sandbox, record->json, "layers enforced_by hidden") < 0) ||
+        check_fields(story->end, record->json, "outcome limit reason exit_code command_exit_code usage") <
+            0 ||
+        check_changes(record, story) < 0)
         return -1;
     const json_t *output = json_object_get(story->end, "output"); /* a lost run has none */
     FOR_EACH (file, files)
@@ -117,7 +147,8 @@ static int check_story(const struct record *record, const struct story *story)
     return 0;
 }
 
-int audit_verify(const struct record *record, const struct signing_key *key, struct audit_report *report)
+int audit_verify(const struct record *record, const struct state *state, const struct signing_key *key,
+                 struct audit_report *report)
 {
     const json_t *summary = json_object_get(record->json, "audit");
     const char *signer = json_get_text(summary, "public_key");
@@ -125,14 +156,22 @@ int audit_verify(const struct record *record, const struct signing_key *key, str
         return fail("its audit log is %s", signer ? "signed with another key" : "not signed");
 
     AUTO(story_free) struct story story = {0};
-    struct audit_head head = {0}, recorded = audit_head_of(record);
+    struct audit_head head = {0};
+    /* Until the record is final, the live note knows how far the log has got. */
+    AUTO_CLOSE int note = is_final(record) ? -1 : live_open(state, &record->id);
+    uint64_t noted = live_read(note).progress.audit.events;
+    if (record->unfinished && note < 0)
+        return fail("its record has no end, and no trace of a supervisor: it was put back, or the machine "
+                    "lost power");
     if (check_chain(record, signer, &story, &head) < 0)
         return -1;
-    AUTO_FREE char *statement = audit_head_statement(&record->id, &recorded);
-    if (signer && !signing_verify(signer, json_get_text(summary, "signature"), statement, strlen(statement)))
+    if (head.events < noted)
+        return fail("its audit log was cut: it has %" PRIu64 " of %" PRIu64 " events", head.events, noted);
+    if (signer && !audit_head_is_signed(record, signer))
         return fail("the head in its record is not signed with the key");
     if (!signer && json_get_text(story.start, "signature"))
         return fail("its audit log is signed, but the signature is gone from its record");
-    *report = (struct audit_report){.events = head.events, .is_signed = signer != NULL};
+    *report = (struct audit_report){
+        .events = head.events, .is_signed = signer != NULL, .has_end = story.end != NULL};
     return check_story(record, &story);
 }

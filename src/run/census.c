@@ -36,7 +36,30 @@ static char *living_thread(int proc, const char *pid)
     return xstrdup(pid);
 }
 
-static void count_process(struct census *census, int proc, const char *pid, bool exact)
+struct ledger_entry {
+    uint64_t pid, own_time;
+};
+
+static int compare_pids(const void *a, const void *b)
+{
+    uint64_t left = ((const struct ledger_entry *)a)->pid, right = ((const struct ledger_entry *)b)->pid;
+    return (left > right) - (left < right);
+}
+
+/* Takes over `seen`, which is in order of pid, as /proc lists them. */
+static void update_ledger(struct cpu_ledger *ledger, struct buf *seen)
+{
+    for (size_t at = 0; at < seen->length; at += sizeof(struct ledger_entry)) {
+        const struct ledger_entry *now = (const void *)(seen->data + at);
+        const struct ledger_entry *before = bsearch(
+            now, buf_text(&ledger->entries), ledger->entries.length / sizeof *now, sizeof *now, compare_pids);
+        ledger->total += now->own_time - (before && before->own_time <= now->own_time ? before->own_time : 0);
+    }
+    buf_free(&ledger->entries);
+    ledger->entries = *seen;
+}
+
+static void count_process(struct census *census, struct buf *seen, int proc, const char *pid, bool exact)
 {
     enum {
         STATE = 3,
@@ -46,14 +69,17 @@ static void count_process(struct census *census, int proc, const char *pid, bool
     };
     char text[4096];
     const char *field = read_about(proc, pid, "stat", text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
-    uint64_t ticks = 0, threads = 0;
+    uint64_t ticks = 0, own_ticks = 0, threads = 0, tick = SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
     bool leader_gone = false;
     for (int number = STATE; field && number <= THREADS && (field = strchr(field + 1, ' ')); number++) {
         leader_gone |= number == STATE && field[1] == 'Z';
         ticks += number >= FIRST_TIME && number <= LAST_TIME ? strtoull(field, NULL, 10) : 0;
+        own_ticks = number == FIRST_TIME + 1 ? ticks : own_ticks;
         threads = number == THREADS ? strtoull(field, NULL, 10) : 0;
     }
-    census->cpu_time += ticks * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+    census->cpu_time += ticks * tick;
+    buf_add(seen, &(struct ledger_entry){strtoull(pid, NULL, 10), own_ticks * tick},
+            sizeof(struct ledger_entry));
     census->tasks += streq(pid, "1") ? 0 : threads;
 
     AUTO_FREE char *other = leader_gone && threads > 1 ? living_thread(proc, pid) : NULL;
@@ -76,7 +102,7 @@ static const char *next_pid(struct listing *listing)
     return entry ? entry->d_name : NULL;
 }
 
-struct census census_take(int proc, uint64_t most_tasks, bool exact)
+struct census census_take(int proc, struct cpu_ledger *ledger, uint64_t most_tasks, bool exact)
 {
     struct census census = {0};
     AUTO_LISTING struct listing listing = {0};
@@ -88,14 +114,18 @@ struct census census_take(int proc, uint64_t most_tasks, bool exact)
     if (processes && processes - 1 > most_tasks)
         return (struct census){.tasks = processes - 1};
     listing.next = 0;
+    struct buf seen = {0};
     for (const char *pid; census.tasks <= most_tasks && (pid = next_pid(&listing));)
-        count_process(&census, proc, pid, exact);
+        count_process(&census, &seen, proc, pid, exact);
+    update_ledger(ledger, &seen);
+    census.cpu_time = census.cpu_time > ledger->total ? census.cpu_time : ledger->total;
     return census;
 }
 
 struct search {
     struct nameless found;
-    struct strv seen; /* "device:inode" */
+    struct strv seen;   /* "device:inode" */
+    struct strv inodes; /* of the same files, as /proc/PID/maps spells them */
     dev_t tmpfs;
     bool thorough;
 };
@@ -116,24 +146,30 @@ static void look_at_descriptor(struct search *search, int proc, const char *pid,
     snprintf(text, sizeof text, "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
     if (strv_contains(&search->seen, text))
         return;
-    if (search->seen.count < 1024)
+    if (search->seen.count < 1024) {
         strv_add(&search->seen, text);
+        strv_add(&search->inodes, strchr(text, ':') + 1);
+    }
     struct statfs system;
     AUTO_CLOSE int file = openat(fds, number, O_PATH | O_CLOEXEC);
     bool in_memory = fstatfs(file, &system) == 0 && system.f_type == TMPFS_MAGIC;
     *(in_memory ? &search->found.in_memory : &search->found.on_disk) += (uint64_t)status.st_blocks * 512;
 }
 
-static bool maps_a_nameless_file(int proc, const char *pid)
+static bool maps_an_unmeasured_file(const struct search *search, int proc, const char *pid)
 {
     AUTO_FREE char *path = path_join(pid, "maps");
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
     read_file(proc, path, &text, 32 << 20);
     strv_split(&lines, buf_text(&text), "\n");
-    STRV_FOR_EACH (line, &lines)
+    STRV_FOR_EACH (line, &lines) {
+        AUTO_STRV struct strv fields = {0};
         if (has_suffix(*line, " (deleted)") && (strstr(*line, " /workspace/") || strstr(*line, " /home/")))
+            strv_split(&fields, *line, " ");
+        if (fields.count > 4 && !strv_contains(&search->inodes, fields.items[4]))
             return true;
+    }
     return false;
 }
 
@@ -151,6 +187,7 @@ static void look_at_task(struct search *search, int proc, const char *pid)
     }
     for (const struct dirent64 *entry; (entry = listing_next(&listing));)
         look_at_descriptor(search, proc, pid, fds, entry->d_name);
+    look_at_descriptor(search, proc, pid, fds, "../exe"); /* a program that was rebuilt while it runs */
 }
 
 static void look_at_threads(struct search *search, int proc, const char *pid)
@@ -163,7 +200,7 @@ static void look_at_threads(struct search *search, int proc, const char *pid)
     const char *last = pid;
     for (const char *thread; (thread = next_pid(&listing)); last = thread)
         look_at_task(search, proc, thread);
-    search->found.more |= maps_a_nameless_file(proc, last);
+    search->found.more |= maps_an_unmeasured_file(search, proc, last);
 }
 
 struct nameless census_nameless(int proc, dev_t tmpfs, bool thorough)
@@ -175,5 +212,6 @@ struct nameless census_nameless(int proc, dev_t tmpfs, bool thorough)
         if (!streq(pid, "1"))
             (thorough ? look_at_threads : look_at_task)(&search, proc, pid);
     strv_free(&search.seen);
+    strv_free(&search.inodes);
     return search.found;
 }

@@ -1,7 +1,7 @@
 /* Measuring a sandbox's processes through its own /proc, where no cgroup does it. */
 #pragma once
 
-#include "base/mem.h"
+#include "base/buf.h"
 
 #include <sys/types.h>
 
@@ -12,8 +12,17 @@ struct census {
     uint64_t shared;   /* mapped shared memory */
 };
 
+/*
+ * Processor time by process, as last seen. Nobody waits for the children of a process that ignores SIGCHLD,
+ * so their time would otherwise vanish with them.
+ */
+struct cpu_ledger {
+    struct buf entries;
+    uint64_t total;
+};
+
 /* It stops counting once there are more than `most_tasks`. `exact` is much slower. */
-struct census census_take(int proc, uint64_t most_tasks, bool exact);
+struct census census_take(int proc, struct cpu_ledger *ledger, uint64_t most_tasks, bool exact);
 
 /* Files that have no name, and so escape a walk of the directories. */
 struct nameless {

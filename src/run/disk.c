@@ -85,7 +85,8 @@ static void walk_files(struct disk_meter *meter, uint64_t space, uint64_t limit)
         walk.incomplete |= nameless.more;
         meter->anonymous = nameless.in_memory;
     }
-    meter->on_disk = walk.incomplete && suspicious ? MAX(walk.bytes, shrinkage) : walk.bytes;
+    meter->inferred = walk.incomplete && suspicious && shrinkage > walk.bytes;
+    meter->on_disk = meter->inferred ? shrinkage : walk.bytes;
     meter->free_at_walk = space;
     uint64_t now = clock_now();
     meter->next_walk = now + MAX(SECOND / 2, 100 * (now - began));

@@ -1,5 +1,5 @@
 /*
- * Measuring what a sandbox stores: its workspace, home and temporary files, and its logs.
+ * Measuring what a sandbox stores: its workspace, home and temporary files.
  *
  * An ordinary user has no quota to set, and a walk of the files is slow. So the file system's free space
  * is watched, which costs one call, and the walk is made only when that has shrunk enough to matter, and
@@ -20,6 +20,7 @@ struct disk_meter {
     uint64_t anonymous; /* in memory files, which count as memory only */
     uint64_t next_walk, earliest_walk;
     bool nearly_full;
+    bool inferred; /* `on_disk` is the file system's shrinkage */
 };
 
 /* The space that an ordinary user could still take on the file system of `fd`. */

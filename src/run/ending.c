@@ -37,6 +37,9 @@ void run_end_at_limit(struct run *run, enum limit limit)
         fail_remedy("Make room there first; 'cordon gc' removes old runs.");
     } else {
         fail("it reached its %s limit (%s)", row->name, units_format(row->unit, allowed).text);
+        if (limit == LIMIT_DISK && run->meter.disk.inferred)
+            fail_remedy(
+                "It held files that cannot be measured, so all that the disk lost meanwhile was counted.");
     }
     run_end(run, OUTCOME_LIMIT, STATUS_LIMIT);
     run->ending.limit = limit;

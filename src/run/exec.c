@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "confine/privilege.h"
+#include "record/audit.h"
 #include "run/console.h"
 #include "workspace/stage.h"
 
@@ -32,6 +33,12 @@ int exec_listen(int run)
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 64) < 0)
         return fail_errno("cannot listen for 'cordon exec'");
     return take_fd(&fd);
+}
+
+bool exec_is_attended(int log)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    return fcntl(log, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 static int exec_connect(int run)
@@ -101,6 +108,8 @@ int exec_in_run(const struct record *record, const struct strv *command)
     AUTO_CLOSE int channel = exec_connect(record->dir);
     if (channel < 0)
         return fail_context("cannot enter run %s", record->id.text);
+    AUTO_CLOSE int log = openat(record->dir, AUDIT_FILE, O_RDONLY | O_CLOEXEC);
+    fcntl(log, F_SETLK, &(struct flock){.l_type = F_RDLCK});
     strv_add_all(&request.argv, command);
     strv_add(&request.directory, "/");
     if (getenv("TERM"))

@@ -11,6 +11,9 @@
 
 /* The supervisor's side. Returns a descriptor, or describes its error. */
 int exec_listen(int run);
+/* Whether any caller is still there. Each holds a read lock on the audit log, of which this is a descriptor.
+ */
+bool exec_is_attended(int log);
 
 /* The caller's side. Returns the command's exit status, or describes its error. */
 int exec_in_run(const struct record *record, const struct strv *command);

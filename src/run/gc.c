@@ -6,6 +6,7 @@
 #include "container/cgroup.h"
 #include "record/index.h"
 #include "run/settle.h"
+#include "workspace/stage.h"
 
 #include <stdio.h>
 
@@ -24,10 +25,14 @@ static void classify(struct gc_plan *plan, const struct state *state, const stru
     /* The age is that of the last act, so that a run is not removed just after it was applied. */
     AUTO_CLOSE int note = live_open(state, id);
     const char *changes = record_has_changeset(&record) ? record_changes_state(&record) : "pending";
+    /* A run that was cut short may have its work in its home, and its summary promised --from. */
+    bool resumable = !record_has_outcome(&record, OUTCOME_COMPLETED) &&
+                     !record_has_outcome(&record, OUTCOME_FAILED) && streq(changes, "empty") &&
+                     faccessat(record.dir, STAGE_HOME, F_OK, 0) == 0;
     if (!record.json || note >= 0 || record_last_change(&record) + older_than > clock_wall())
         plan->kept++;
     else
-        strv_add(streq(changes, "pending") ? &plan->unapplied : &plan->removable, id->text);
+        strv_add(streq(changes, "pending") || resumable ? &plan->unapplied : &plan->removable, id->text);
 }
 
 int gc_survey(struct gc_plan *plan, const struct state *state, uint64_t older_than, bool recover)

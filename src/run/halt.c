@@ -115,7 +115,7 @@ static char *parent_of_part(int proc, const char *pid, bool *is_sandbox)
 }
 
 struct victim {
-    int pidfd;
+    int pidfd, parent_pidfd;
     char *parent;
     bool is_sandbox;
 };
@@ -136,7 +136,8 @@ static int kill_enlisted_once(size_t *sandboxes)
         bool is_sandbox = false;
         char *parent = pidfd < 0 || pidfd_exited(pidfd, 0) ? NULL : parent_of_part(proc, *pid, &is_sandbox);
         if (parent)
-            *APPEND(victims, count) = (struct victim){take_fd(&pidfd), parent, is_sandbox};
+            *APPEND(victims, count) = (struct victim){
+                take_fd(&pidfd), pidfd_of((pid_t)strtol(parent, NULL, 10)), parent, is_sandbox};
     }
     int struck = list_supervisors(&supervisors);
     for (struct victim *victim = victims; struck >= 0 && victim && victim < victims + count; victim++) {
@@ -148,8 +149,10 @@ static int kill_enlisted_once(size_t *sandboxes)
         *sandboxes += victim->is_sandbox;
     }
     for (struct victim *victim = victims; victim && victim < victims + count; victim++) {
-        if (struck >= 0 && victim->pidfd >= 0)
-            pidfd_exited(victim->pidfd, -1);
+        /* A supervisor that was stopped has a record to finish. */
+        if (struck >= 0 && victim->pidfd >= 0 && pidfd_exited(victim->pidfd, -1))
+            pidfd_signal(victim->parent_pidfd, SIGCONT);
+        close_fd(&victim->parent_pidfd);
         close_fd(&victim->pidfd);
         free(victim->parent);
     }

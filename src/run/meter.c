@@ -1,7 +1,6 @@
 #include "run/meter.h"
 
 #include "base/clock.h"
-#include "run/census.h"
 
 #include <sys/param.h>
 #include <sys/sysinfo.h>
@@ -126,7 +125,7 @@ static void take_census(struct meter *meter)
 {
     uint64_t most_tasks =
         by_cgroup(meter->cgroup, LIMIT_PROCESSES) ? UNLIMITED : meter->limits->of[LIMIT_PROCESSES];
-    struct census census = census_take(meter->disk.proc, most_tasks, false);
+    struct census census = census_take(meter->disk.proc, &meter->ledger, most_tasks, false);
     if (!by_cgroup(meter->cgroup, LIMIT_PROCESSES))
         observe(meter, LIMIT_PROCESSES, census.tasks, census.tasks);
     if (!by_cgroup(meter->cgroup, LIMIT_CPU_TIME))
@@ -134,7 +133,7 @@ static void take_census(struct meter *meter)
     if (by_cgroup(meter->cgroup, LIMIT_MEMORY) || census.tasks > most_tasks)
         return;
     if (memory_of(meter, &census) > meter->limits->of[LIMIT_MEMORY])
-        census = census_take(meter->disk.proc, most_tasks, true);
+        census = census_take(meter->disk.proc, &meter->ledger, most_tasks, true);
     observe(meter, LIMIT_MEMORY, memory_of(meter, &census), memory_of(meter, &census));
 }
 
@@ -168,6 +167,7 @@ static enum limit sample_processes(struct meter *meter)
     if (throttled &&
         !throttle(meter, began - meter->sampled_at, meter->usage.of[LIMIT_CPU_TIME] - cpu_before))
         reached = LIMIT_CPUS;
+    meter->was_away |= began - meter->sampled_at > 3 * LONGEST_PAUSE;
     meter->sampled_at = began;
 
     uint64_t pause = throttled ? 2 * SHORTEST_PAUSE : LONGEST_PAUSE;
@@ -218,7 +218,10 @@ enum limit meter_finish(struct meter *meter, const struct job_usage *last)
         observe(meter, LIMIT_CPU_TIME, 0, last->cpu_time);
     if (last && !by_cgroup(meter->cgroup, LIMIT_PROCESSES))
         observe(meter, LIMIT_PROCESSES, 0, last->processes);
-    /* The kernel's figure includes mapped files, so it stands in only for a run too short to sample. */
+    /* The kernel's figure includes mapped files, so it stands in only where there were no samples. */
+    meter->was_away |= clock_now() - meter->sampled_at > 3 * LONGEST_PAUSE;
+    if (last && meter->was_away && !by_cgroup(meter->cgroup, LIMIT_MEMORY))
+        observe(meter, LIMIT_MEMORY, 0, last->largest_resident);
     if (last && meter->usage.of[LIMIT_MEMORY] == 0)
         observe(meter, LIMIT_MEMORY, 0, MIN(last->largest_resident, meter->limits->of[LIMIT_MEMORY]));
     observe(meter, LIMIT_DISK, 0, disk_meter_finish(&meter->disk) + meter->logs);

@@ -8,6 +8,7 @@
 
 #include "container/cgroup.h"
 #include "init/protocol.h"
+#include "run/census.h"
 #include "run/disk.h"
 
 struct meter {
@@ -16,7 +17,9 @@ struct meter {
     struct amounts usage;   /* totals, and peaks */
     struct amounts current; /* the same, but memory, processes and disk as they are now */
     struct disk_meter disk;
-    uint64_t logs; /* bytes that the supervisor has stored for the run, which count as disk */
+    struct cpu_ledger ledger;
+    uint64_t logs; /* the audit log counts as disk, since the sandbox can make it grow */
+    bool was_away; /* the supervisor went a long time without sampling */
     uint64_t next_processes, next_disk;
 
     bool throttling; /* the sandbox should be paused, to keep it to `cpus` */

@@ -41,11 +41,8 @@ static void add_real_path(struct strv *list, const char *path)
 
 static int check_grant(const struct run *run, const char *real, const struct strv *homes)
 {
-    AUTO_STRV struct strv parts = {0};
-    strv_split(&parts, real, "/");
-    STRV_FOR_EACH (part, &parts)
-        if (is_secret_name(*part))
-            return fail("'%s' is a name that holds secrets, and those stay hidden", *part);
+    if (is_secret_path(real))
+        return fail("it is a place for secrets, and those stay hidden");
     struct stat status;
     if (stat(real, &status) < 0)
         return fail_errno("cannot examine it");
@@ -78,6 +75,21 @@ static int add_grant(struct run *run, const char *path, const struct strv *homes
     return 0;
 }
 
+/* Arguments, and the scripts in a virtual environment, may name the project by its path on the host. */
+static bool uses_host_path(const struct run_options *options)
+{
+    static const char *const markers[] = {".venv/pyvenv.cfg", "venv/pyvenv.cfg"};
+    STRV_FOR_EACH (word, &options->command)
+        if (path_below(*word, options->project.path))
+            return true;
+    FOR_EACH (marker, markers) {
+        AUTO_FREE char *path = path_join(options->project.path, *marker);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
 static int plan_views(struct run *run)
 {
     const struct run_options *options = run->options;
@@ -101,6 +113,8 @@ static int plan_views(struct run *run)
             return -1;
     struct toolchain_search search = {&run->layout, options->project.path, &homes, &run->job.env};
     toolchains_add(&search, options->command.items[0]);
+    if (uses_host_path(options))
+        layout_add_link(&run->layout, options->project.path, SANDBOX_WORKSPACE);
     layout_finish(&run->layout);
     return 0;
 }

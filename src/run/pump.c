@@ -8,6 +8,7 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/param.h>
+#include <termios.h>
 
 enum {
     CHUNK = 65536,
@@ -63,7 +64,6 @@ static int keep(struct output_pump *pump, const char *bytes, size_t length)
         if (pump->kept_fd >= 0 && write_all(pump->kept_fd, bytes, part) == 0) {
             hasher_add(&pump->hasher, bytes, part);
             pump->kept += part;
-            account->kept += part;
         } else {
             pump->keep_error = errno;
             if (pump->kept_fd >= 0 && ftruncate(pump->kept_fd, (off_t)pump->kept) < 0)
@@ -166,6 +166,9 @@ static size_t copy_input(struct input_pump *pump)
             break;
         if (pump->unread < 0 && has_suspend_key(chunk, (size_t)got))
             pump->suspend_key_at = clock_now();
+        struct termios modes;
+        pump->interrupted = pump->unread < 0 && tcgetattr(pump->to, &modes) == 0 && (modes.c_lflag & ISIG) &&
+                            (cc_t)chunk[got - 1] == modes.c_cc[VINTR];
         for (ssize_t done = 0; done < got;) {
             ssize_t wrote = write(pump->to, chunk + done, (size_t)(got - done));
             if (wrote < 0 && (errno != EAGAIN || !await(pump, pump->to, POLLOUT)))

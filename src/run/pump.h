@@ -23,7 +23,7 @@ enum pump_state {
 /* What a job's output pumps share. */
 struct output_account {
     uint64_t limit; /* bytes past this are counted, and neither kept nor delivered */
-    _Atomic uint64_t bytes, kept, last_at;
+    _Atomic uint64_t bytes, last_at;
     int directory; /* where the output is kept, or -1 */
     pthread_mutex_t keeping;
 };
@@ -57,6 +57,7 @@ struct input_pump {
     int unread; /* the sandbox's end of the pipe, to see what it has left there; -1 for a terminal */
     int stop;   /* an eventfd */
     _Atomic uint64_t suspend_key_at;
+    atomic_bool interrupted; /* the last key was Ctrl-C, and the job's terminal made a signal of it */
 };
 
 /*

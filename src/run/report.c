@@ -13,8 +13,10 @@ void run_print_banner(const struct run *run)
     if (run->options->quiet)
         return;
     AUTO_FREE char *models = strv_join(&role->models, ", ");
-    say("run %s: role default, isolation container, network %s%s, gate local", run->record.id.text,
-        role->models.count ? "only to model " : "none", models);
+    size_t hidden = json_array_size(json_object_get(run->record.json, "hidden"));
+    AUTO_FREE char *secrets = hidden ? xformat("; %zu secret%s hidden", hidden, plural(hidden)) : xstrdup("");
+    say("run %s: role default, isolation container, network %s%s, gate local%s", run->record.id.text,
+        role->models.count ? "only to model " : "none", models, secrets);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)
@@ -46,7 +48,9 @@ static void describe_changes(const struct run *run, struct buf *text)
     if (files)
         buf_printf(text, "\n%ju changed file%s kept.", (uintmax_t)files, files == 1 ? " is" : "s are");
     else
-        buf_puts(text, "\nIts changes are kept.");
+        buf_puts(text, json_get_number(changeset, "directories")
+                           ? "\nIts changes are kept."
+                           : "\nIt changed only what cannot be applied.");
     buf_printf(text, " Review with: cordon diff %s", run->record.id.text);
 }
 

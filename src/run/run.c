@@ -66,6 +66,13 @@ static void stop_everything(struct run *run)
         run_log(run, event.name, event.fields);
     if (run->console_is_open)
         console_close(&run->console, !run->options->quiet);
+    /* The command's own status passes through, unless that would make an interrupted run look finished. */
+    if (run->console.keyboard.interrupted && (run->command_status == 0 || run->command_status == SIGINT)) {
+        fail("it was interrupted with Ctrl-C");
+        run_end(run, OUTCOME_KILLED, 128 + SIGINT);
+        run_log(run, "signal", json_pack("{s:s, s:I}", "signal", "INT", "user", (json_int_t)getuid()));
+        run->options->interrupted = true;
+    }
     if (run->ending.outcome == OUTCOME_RUNNING) {
         int status = shell_status(run->command_status);
         run->ending =

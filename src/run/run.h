@@ -26,6 +26,7 @@ struct run_options {
     const char *name, *from;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;
+    bool interrupted; /* set by the run: the user's Ctrl-C ended the command */
 };
 
 struct ending {

@@ -10,12 +10,13 @@
 /* How long a supervisor gets to finish the record of a run that was killed. */
 #define SUPERVISOR_PATIENCE (5 * SECOND)
 
+static const char *const end_keys[] = {"outcome",           "limit", "reason", "exit_code",
+                                       "command_exit_code", "usage"};
+
 int settle_log_end(struct audit *audit, json_t *output)
 {
-    static const char *const keys[] = {"outcome",           "limit", "reason", "exit_code",
-                                       "command_exit_code", "usage"};
     json_t *fields = json_object();
-    FOR_EACH (key, keys)
+    FOR_EACH (key, end_keys)
         json_object_set(fields, *key, json_object_get(audit->record->json, *key));
     if (output)
         json_object_set_new(fields, "output", output);
@@ -124,10 +125,18 @@ static int finish_record(struct record *record, const struct live_note *contents
     json_set_text(record->json, "reason",
                   contents->kill.kind ? "it was ended with the kill switch" : "its supervisor died");
     int result = audit_resume(&audit, record, &contents->progress.audit);
-    if (result == 0 && contents->kill.kind)
-        result = audit_append(&audit, "kill", kill_request_to_json(&contents->kill));
+    if (result == 0 && audit.unrecorded_end) { /* the supervisor did say how it ended */
+        FOR_EACH (key, end_keys)
+            json_object_set(record->json, *key, json_object_get(audit.unrecorded_end, *key));
+        json_set_text(record->json, "ended", json_get_text(audit.unrecorded_end, "time"));
+    } else if (result == 0) {
+        result =
+            contents->kill.kind && audit_append(&audit, "kill", kill_request_to_json(&contents->kill)) < 0
+                ? -1
+                : settle_log_end(&audit, NULL);
+    }
     if (result == 0)
-        result = settle_log_end(&audit, NULL) < 0 ? -1 : record_save(record);
+        result = record_save(record);
     record->unfinished = result < 0;
     return conclude(&audit, result);
 }
@@ -137,6 +146,11 @@ int settle_recover(struct record *record, const struct state *state)
     AUTO_CLOSE int note = live_open(state, &record->id);
     if (note >= 0 && live_supervisor(note, NULL))
         return 0; /* it has finished the record, and is cleaning up */
+    /* Only a finished run has neither a note nor a stage. */
+    if (record->unfinished && note < 0 && faccessat(record->dir, STAGE_UPPER, F_OK, 0) < 0 &&
+        !record_has_changeset(record))
+        return fail("the record of run %s has no end, although the run had one: it was altered or damaged",
+                    record->id.text);
     struct live_note contents = live_read(note);
     bool clean = remove_cgroups(&contents, &record->id);
     if (record->unfinished && finish_record(record, &contents) < 0)

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/release.h"
 #include "confine/seccomp.h"
+#include "run/exec.h"
 #include "workspace/stage.h"
 
 #include <linux/falloc.h>
@@ -41,6 +42,7 @@ static void on_sandbox_over(struct loop *loop, const struct job_usage *last)
 {
     struct run *run = loop->run;
     loop->sandbox_is_over = true;
+    meter_count(&run->meter, LIMIT_WALL_TIME, clock_now() - run->started);
     run_check_kill_switch(run);
     run_end_at_limit(run, meter_finish(&run->meter, last));
 }
@@ -165,13 +167,14 @@ static void on_exec(struct loop *loop)
     loop->active_at = clock_now();
 }
 
-/* Output that waits for its reader, and a request that waits for its answer, are not idleness. */
+/* Output that waits for its reader, a request that waits for its answer, and a visitor are not idleness. */
 static uint64_t measure_idleness(struct loop *loop)
 {
     struct run *run = loop->run;
     uint64_t now = clock_now();
     loop->active_at = MAX(loop->active_at, MAX(run->console.account.last_at, run->gateway.active_at));
-    if (run->gateway.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over || !loop->ready)
+    if (run->gateway.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over ||
+        !loop->ready || exec_is_attended(run->audit.fd))
         loop->active_at = now;
     return now - MIN(now, loop->active_at);
 }
@@ -181,8 +184,9 @@ static void measure(struct loop *loop)
     struct run *run = loop->run;
     struct meter *meter = &run->meter;
     uint64_t now = clock_now();
-    meter->logs = run->audit.head.bytes + run->console.account.kept;
-    meter_count(meter, LIMIT_WALL_TIME, now - run->started);
+    meter->logs = run->audit.head.bytes;
+    if (!loop->sandbox_is_over)
+        meter_count(meter, LIMIT_WALL_TIME, now - run->started);
     meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));
     meter_count(meter, LIMIT_IDLE_TIME, measure_idleness(loop));
 
@@ -197,7 +201,7 @@ static void measure(struct loop *loop)
         message_send(run->container.channel, (loop->throttled = meter->throttling) ? JOB_PAUSE : JOB_RESUME,
                      0);
 
-    if (now - loop->published_at >= TICK && !loop->sandbox_is_over) {
+    if (now - loop->published_at >= TICK) {
         loop->published_at = now;
         run_publish_usage(run);
         run_check_kill_switch(run); /* for a killer in another PID namespace, who can only ask */
@@ -220,7 +224,7 @@ static uint64_t next_deadline(const struct loop *loop)
 {
     const struct run *run = loop->run;
     uint64_t wake = MIN(clock_now() + TICK, console_deadline(&run->console));
-    if (run->ending.outcome != OUTCOME_RUNNING)
+    if (run->ending.outcome != OUTCOME_RUNNING || loop->sandbox_is_over)
         return wake;
     uint64_t idle = run->limits.of[LIMIT_IDLE_TIME];
     wake = MIN(wake, idle == UNLIMITED ? NEVER : loop->active_at + idle);
@@ -261,10 +265,9 @@ static void turn(struct loop *loop)
     console_react(&run->console, watch + WATCH_CONSOLE);
     measure(loop);
 
-    /* Init keeps this deadline too, and a command that it saw finish in time has finished. */
-    bool heard_all =
-        !watch[WATCH_SANDBOX].revents && !(loop->sandbox_is_over && console_is_drained(&run->console));
-    if (heard_all && clock_now() >= run->job.settings.deadline)
+    /* Init keeps this deadline too, and a command that it saw finish in time has finished, however slow its
+     * reader. */
+    if (!watch[WATCH_SANDBOX].revents && !loop->sandbox_is_over && clock_now() >= run->job.settings.deadline)
         run_end_at_limit(run, LIMIT_WALL_TIME);
     if (console_check(&run->console) < 0)
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);

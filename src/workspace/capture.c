@@ -34,6 +34,7 @@ struct capture {
 struct level {
     int upper, lower;
     bool opaque;        /* what the project has here and the layer lacks is deleted */
+    bool swapped;       /* the user has put another directory here, or above */
     bool lower_changed; /* the user may have removed entries here */
     enum withheld withheld;
     int depth;
@@ -81,18 +82,30 @@ static int read_new(struct capture *capture, int upper, const char *name, const 
     return result;
 }
 
+static int was_there_at_start(struct capture *capture, uint64_t hash)
+{
+    if (!capture->inventory.data &&
+        inventory_load(capture->input->run, STAGE_INVENTORY, &capture->inventory) < 0)
+        return fail_errno("cannot read the list of the project's files");
+    return inventory_contains(&capture->inventory, hash);
+}
+
+/* Whether the project's directory at the current path is another than when the run began. */
+static bool is_swapped(struct capture *capture, const struct stat *lower)
+{
+    uint64_t identity = inventory_identity(inventory_hash_path(buf_text(&capture->path)), lower->st_ino);
+    return changed_since_start(capture, lower) && was_there_at_start(capture, identity) <= 0;
+}
+
 /* Whether the user changed, or removed, what is at the current path since the run began. */
 static int is_stale(struct capture *capture, const struct level *level, const char *name)
 {
     struct stat status;
     if (level->lower >= 0 && fstatat(level->lower, name, &status, AT_SYMLINK_NOFOLLOW) == 0)
-        return changed_since_start(capture, &status);
-    if (!level->lower_changed)
+        return level->swapped || changed_since_start(capture, &status);
+    if (!level->lower_changed && !level->swapped)
         return false;
-    if (!capture->inventory.data &&
-        inventory_load(capture->input->run, STAGE_INVENTORY, &capture->inventory) < 0)
-        return fail_errno("cannot read the list of the project's files");
-    return inventory_contains(&capture->inventory, capture->path.data);
+    return was_there_at_start(capture, inventory_hash_path(capture->path.data));
 }
 
 /* Records the entry itself, unless both sides are the same. `upper` is NULL if it was deleted. */
@@ -149,6 +162,7 @@ static int descend(struct capture *capture, const struct level *level, const cha
         .lower = lower_fd,
         .opaque = level->opaque || !in_upper || is_opaque(upper_fd),
         .lower_changed = in_lower ? changed_since_start(capture, lower) : level->lower_changed,
+        .swapped = level->swapped || (in_lower && !withheld && is_swapped(capture, lower)),
         .withheld = withheld,
         .depth = level->depth + 1,
     };
@@ -184,7 +198,10 @@ static void forget_change(struct changeset *set, size_t index)
 static int compare(struct capture *capture, const struct level *level, const char *name,
                    const struct stat *upper, const struct stat *lower)
 {
-    bool masked = strv_sorted_contains(capture->input->masked, capture->path.data);
+    /* What cannot be read cannot be shown as the old side, so it is left alone as a secret is. */
+    bool unreadable =
+        lower && !S_ISLNK(lower->st_mode) && faccessat(level->lower, name, R_OK, 0) < 0 && errno == EACCES;
+    bool masked = unreadable || strv_sorted_contains(capture->input->masked, capture->path.data);
     enum withheld withheld = level->withheld
                                  ?: is_git_name(name) ? WITHHELD_GIT
                                 : masked              ? WITHHELD_HIDDEN
@@ -265,10 +282,12 @@ static int walk_from_top(struct capture *capture)
     AUTO_CLOSE int lower = open(input->project, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lower < 0 && errno != ENOENT)
         return fail_errno("cannot open %s", input->project);
+    bool gone = lower < 0 || fstat(lower, &status) < 0;
     struct level top = {
         .upper = upper,
         .lower = lower,
-        .lower_changed = lower < 0 || fstat(lower, &status) < 0 || changed_since_start(capture, &status),
+        .swapped = gone || is_swapped(capture, &status),
+        .lower_changed = gone || changed_since_start(capture, &status),
     };
     return walk(capture, &top) < 0 ? fail_context("%s", buf_text(&capture->path)) : 0;
 }
@@ -282,6 +301,10 @@ static void remove_changeset(int run)
 int stage_capture(const struct capture_input *input, struct changeset *set)
 {
     struct capture capture = {.input = input, .set = set};
+    if (faccessat(input->run, STAGE_UPPER, F_OK, 0) < 0 &&
+        faccessat(input->run, CHANGESET_MANIFEST, F_OK, 0) == 0)
+        return fail(
+            "the run has a changeset that its record does not name: the record was altered or damaged");
     remove_changeset(input->run); /* what an interrupted attempt left */
     int result = walk_from_top(&capture) < 0 ? -1 : changeset_store(set, input->run);
     if (result < 0 || (set->count == 0 && set->data >= 0))

@@ -74,9 +74,18 @@ json_t *change_to_json(const struct change *change)
     return json;
 }
 
+bool changeset_moves_refs(const struct changeset *set)
+{
+    CHANGESET_FOR_EACH (change, set)
+        if (change->withheld == WITHHELD_GIT &&
+            change->new.type == ENTRY_FILE &&strstr(change->path, ".git/refs/"))
+            return true;
+    return false;
+}
+
 json_t *changeset_summary(const struct changeset *set)
 {
-    json_int_t files = 0, directories = 0, withheld = 0;
+    json_int_t files = 0, directories = 0, withheld = changeset_moves_refs(set);
     CHANGESET_FOR_EACH (change, set) {
         if (change->withheld)
             withheld += change->withheld != WITHHELD_GIT;

@@ -89,4 +89,6 @@ const char *withheld_reason(enum withheld withheld);
 json_t *change_to_json(const struct change *change);
 /* The digest and the counts, as a record holds them. */
 json_t *changeset_summary(const struct changeset *set);
+/* Whether the sandbox committed, branched or stashed: work that only git's own directory holds. */
+bool changeset_moves_refs(const struct changeset *set);
 bool is_git_name(const char *name);

@@ -157,14 +157,14 @@ static bool names_a_secret(const char *word)
 {
     static const char *const words[] = {"token",  "secret", "pass",       "apikey",    "api-key",
                                         "cookie", "auth",   "credential", "accesskey", "extraheader"};
-    return contains_any(word, words, COUNT(words)) && !strstr(word, "author");
+    return (contains_any(word, words, COUNT(words)) && !strstr(word, "author")) || streq(word, "key");
 }
 
 static bool holds_a_token(const char *text)
 {
-    static const char *const shapes[] = {"ghp_",        "gho_",   "ghs_",           "ghu_",
-                                         "github_pat_", "glpat-", "authorization:", "bearer ",
-                                         "token=",      "token:", "password=",      "secret="};
+    static const char *const shapes[] = {"ghp_",      "gho_",           "ghs_",    "ghu_",   "github_pat_",
+                                         "glpat-",    "authorization:", "bearer ", "token=", "token:",
+                                         "password=", "secret=",        "sshpass"};
     return contains_any(text, shapes, COUNT(shapes));
 }
 

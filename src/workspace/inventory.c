@@ -54,12 +54,17 @@ int inventory_load(int dir, const char *name, struct buf *sorted)
     return 0;
 }
 
-bool inventory_contains(const struct buf *sorted, const char *path)
+uint64_t inventory_hash_path(const char *path)
 {
     AUTO_STRV struct strv parts = {0};
     strv_split(&parts, path, "/");
     uint64_t hash = INVENTORY_ROOT;
     STRV_FOR_EACH (part, &parts)
         hash = inventory_hash(hash, *part);
+    return hash;
+}
+
+bool inventory_contains(const struct buf *sorted, uint64_t hash)
+{
     return bsearch(&hash, sorted->data, sorted->length / sizeof hash, sizeof hash, compare) != NULL;
 }

@@ -17,6 +17,12 @@ static inline uint64_t inventory_hash(uint64_t parent, const char *name)
     return hash;
 }
 
+/* Says which directory was at a path. Renaming one changes no time on the files inside it. */
+static inline uint64_t inventory_identity(uint64_t directory, uint64_t inode)
+{
+    return inventory_hash(directory + inode, "/");
+}
+
 struct inventory_writer {
     int fd;
     int error;
@@ -30,4 +36,5 @@ int inventory_end(struct inventory_writer *writer);
 
 /* Reads the file into `sorted`. */
 int inventory_load(int dir, const char *name, struct buf *sorted);
-bool inventory_contains(const struct buf *sorted, const char *path);
+uint64_t inventory_hash_path(const char *path);
+bool inventory_contains(const struct buf *sorted, uint64_t hash);

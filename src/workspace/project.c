@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "workspace/secrets.h"
 
 /* Whether `dir` is, or contains, `other`, by any name. */
 static bool contains(const char *dir, const char *other)
@@ -50,6 +51,10 @@ int project_check(const struct project *project, const char *state)
     if (streq(project->path, "/") || holds_home(project->path)) {
         fail("refusing to run in %s: the sandbox would see %s", project->path,
              streq(project->path, "/") ? "the whole machine" : "your whole home directory");
+        return fail_remedy("Change to the project's directory first.");
+    }
+    if (is_secret_path(project->path)) {
+        fail("refusing to run in %s: it is a place for secrets", project->path);
         return fail_remedy("Change to the project's directory first.");
     }
     /* The state directory may not exist yet, and must not be made inside the project. */

@@ -97,9 +97,12 @@ static bool is_git_directory(int dir)
 
 static void look_at_file(struct scan *scan, int dir, const char *name)
 {
-    bool is_config = name[0] == 'c' && (streq(name, "config") || streq(name, "config.worktree"));
-    if ((is_config && is_git_directory(dir)) || (name[0] == '.' && streq(name, ".gitmodules"))) {
+    if (name[0] == 'c' &&
+        (streq(name, "config") || after_prefix(name, "config.") || streq(name, "config~")) &&
+        is_git_directory(dir)) {
         scrub(scan, buf_text(&scan->path), name, 0);
+    } else if (name[0] == '.' && streq(name, ".gitmodules")) {
+        scrub(scan, buf_text(&scan->path), name, MOST_INCLUDES); /* git follows no includes from it */
     } else if (has_suffix(name, ".pub")) {
         AUTO_FREE char *half = xstrndup(name, strlen(name) - strlen(".pub"));
         if (is_private_half(dir, half))
@@ -134,6 +137,10 @@ static int walk(struct scan *scan, int dir, uint64_t hash, int depth)
     AUTO_LISTING struct listing listing = {0};
     if (listing_read(&listing, dir) < 0)
         return errno == ENOENT ? 0 : fail_errno("cannot list ./%s", buf_text(&scan->path));
+
+    struct stat status;
+    if (scan->options->inventory && fstat(dir, &status) == 0)
+        inventory_add(scan->options->inventory, inventory_identity(hash, status.st_ino));
 
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
         const char *name = entry->d_name;

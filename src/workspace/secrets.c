@@ -33,6 +33,16 @@ bool is_secret_name(const char *name)
     return name[0] == 'i' && name[1] == 'd' && is_one_of(name, keys, COUNT(keys));
 }
 
+bool is_secret_path(const char *path)
+{
+    AUTO_STRV struct strv parts = {0};
+    strv_split(&parts, path, "/");
+    STRV_FOR_EACH (part, &parts)
+        if (is_secret_name(*part) && !(streq(*part, ".env") && part[1])) /* as a directory, a Python one */
+            return true;
+    return false;
+}
+
 enum suspicion {
     NOT_A_KEY,
     SOME_KEY, /* perhaps for SSH, perhaps a test's TLS key */

@@ -6,6 +6,9 @@
 /* Whether the name alone marks a secret, whatever the file holds. */
 bool is_secret_name(const char *name);
 
+/* Whether the path is, or lies in, something with such a name. */
+bool is_secret_path(const char *path);
+
 /*
  * Whether the entry `name` in `dir`, of type DT_*, is a secret. Most names are decided without a system
  * call; only those that suggest a key are opened.

@@ -60,6 +60,7 @@ TAMPERING = {
     "emptied": ("audit.jsonl", lambda lines: [], "was cut"),
     "addition": ("audit.jsonl", lambda lines: [*lines, lines[-1]], "out of order"),
     "output": ("stdout", lambda lines: [b"found nothing\n"], "kept stdout"),
+    "tier": ("record.jsonl", lambda lines: [lines[-1].replace(b'"container"', b'"vm"')], "'isolation'"),
     "record": ("record.jsonl", lambda lines: [lines[-1].replace(b'"failed"', b'"completed"')], "'outcome'"),
 }
 
@@ -103,7 +104,33 @@ def test_a_signed_log_cannot_be_rewritten(box, key):
     record["audit"].update(events=len(lines) - 1, head=digest(lines[-2]))
     (directory / "audit.jsonl").write_bytes(b"".join(lines[:-1]))
     (directory / "record.jsonl").write_text(json.dumps(record) + "\n")
+    box.cordon("diff")  # an act that has the key must not sign the forgery
     assert "not signed with the key" in box.cordon("verify", status=1).stderr
+
+
+def test_a_signed_record_keeps_no_earlier_head_to_go_back_to(box, key):
+    box.sh("true", "--audit-key", key)
+    box.cordon("discard")
+    assert (box.run_directory() / "record.jsonl").read_text().count('"signature"') == 1
+
+
+def test_a_finished_run_cannot_be_passed_off_as_lost(box):
+    box.sh("touch file", "--name", "job")
+    box.host("sed -i '3,$d' audit.jsonl record.jsonl", cwd=box.run_directory())
+    assert "altered" in box.refusal("diff", "job")
+    assert "put back" in box.cordon("verify", "job", status=1).stderr
+
+
+def test_an_end_that_only_the_log_has_is_the_outcome(box):
+    process = box.start("echo ready; cat; exit 3", "--name", "job", stdin=-1)
+    directory = box.run_directory()
+    note = (box.state / "live" / directory.name).read_bytes()
+    process.communicate()
+    # As if the supervisor had died just before its last write to the record.
+    box.host("sed -i '$d' record.jsonl", cwd=directory)
+    box.write(box.state / "live" / directory.name, note)
+    assert box.json("show")["exit_code"] == 3 and box.json("verify")["intact"]
+    assert [event["outcome"] for event in box.events() if event["event"] == "end"] == ["failed"]
 
 
 def test_signing_keys_are_checked_and_hidden(box, key):

@@ -103,6 +103,41 @@ def test_a_conflict_stops_apply_with_nothing_written(box, action, when):
     assert tree(box.home) == before
 
 
+def test_a_directory_swapped_during_the_run_is_a_conflict(box):
+    box.write("src/file", "x\n")
+    box.write("other/file", "the user's\n")
+    process = box.start("echo a >>src/file; echo ready; read x || true", stdin=-1)
+    box.host("mv src old; mv other src")
+    process.communicate()
+    done = box.cordon("diff")
+    assert "# src/file: changed in the project during the run" in done.stdout and "would reverse" in done.stderr
+    assert "reverse your own edits" in box.refusal("apply")
+    assert (box.project / "src/file").read_text() == "the user's\n"
+
+
+def test_read_only_and_unreadable_things_do_not_block_the_rest(user_box):
+    box = user_box
+    box.host("mkdir gone stays; echo x | tee gone/file stays/file closed; chmod 555 gone stays; chmod 0 closed")
+    box.sh("chmod u+w gone; rm -rf gone closed; echo y >stays/file")
+    box.cordon("diff")
+    box.cordon("apply")
+    assert box.host("ls; stat -c %a stays; cat stays/file") == "README\nclosed\nstays\n555\ny\n"
+
+
+def test_a_nul_does_not_hide_code_from_review(box):
+    box.sh(r"printf '/* \0 */ evil();\n' | tee -a README >new.c")
+    patch = box.cordon("diff").stdout
+    assert patch.count("+/* \0 */ evil();\n") == 2
+    box.call(["git", "apply"], input=patch)
+
+
+def test_work_that_is_only_in_git_is_mentioned(box):
+    box.commit()
+    box.sh("git checkout -qb fix; echo x >>README; git commit -qam fix; git checkout -q main", "--name", "first")
+    assert "commits, branches and stashes are left out" in box.cordon("diff").stdout
+    assert box.sh("git show fix:README", "--from", "first") == "hello\nx\n"
+
+
 def test_other_edits_are_no_conflict(box):
     process = box.start("echo a >new; echo ready; read x || true", stdin=-1)
     box.host("echo user >>README; echo user >mine")
@@ -112,12 +147,12 @@ def test_other_edits_are_no_conflict(box):
     assert box.host("cat README mine new") == "hello\nuser\nuser\na\n"
 
 
-def test_a_failure_half_way_is_rolled_back(user_box):
+def test_a_failure_half_way_is_rolled_back(user_box, root_box):
     box = user_box
     box.write("a/file", "x\n")
     box.write("z/file", "x\n")
     box.sh("echo y >a/file; rm README; echo y >z/new")
-    box.host("chmod 555 z")
+    os.chown(box.project / "z", root_box.uid, root_box.uid)
     before = tree(box.project)
     box.cordon("diff")
     assert "nothing was applied: z/new: Permission denied" in box.refusal("apply")

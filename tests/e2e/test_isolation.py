@@ -193,6 +193,7 @@ def test_wide_projects_are_refused(box):
     assert "whole machine" in box.refusal("run", "true", cwd="/")
     assert "home directory" in box.refusal("run", "true", cwd=box.home)
     assert "home directory" in box.refusal("run", "true", cwd=box.root)
+    assert "secrets" in box.refusal("run", "true", cwd=box.write(box.home / ".aws/credentials", "").parent)
     assert "overlap" in box.refusal("run", "true", env={"CORDON_STATE_DIR": ".state/inner"})
     assert os.listdir(box.project) == ["README"]
 
@@ -202,12 +203,23 @@ def test_a_home_kept_in_git_is_not_the_project(box):
     assert box.sh("ls -A") == "README\n"
 
 
-def test_a_project_among_the_systems_files_keeps_its_secrets(root_box):
-    box = root_box
-    script = f"""mount -t tmpfs none /usr/src; mkdir /usr/src/p; cd /usr/src/p; echo canary >.env; echo x >file
-        {box.program} run sh -c 'ls -A; ls -A /usr/src/p 2>&1'"""
-    done = box.call(["unshare", "--mount", "sh", "-ec", script], status=None)
-    assert ".env" not in done.stdout and done.returncode != 0
+def test_a_project_inside_a_toolchain_keeps_its_secrets(box):
+    box.write(box.home / "tools/bin/tool", "")
+    project = box.write(box.home / "tools/lib/deep/project/.env", "canary").parent
+    box.write(project.parent / "other", "")
+    box.env["PATH"] += f":{box.home}/tools/bin"
+    assert box.sh(f"ls -A; ls -A {project.parent}", cwd=project) == "other\n"
+
+
+def test_a_mount_inside_the_project_is_refused(root_box):
+    script = f"mkdir data; mount -t tmpfs none data; {root_box.program} run true"
+    assert "another file system" in root_box.call(["unshare", "-m", "sh", "-ec", script], status=125).stderr
+
+
+def test_a_program_linked_from_usr_local_comes_in(root_box):
+    tool = root_box.write(root_box.root / "opt/bin/tool", "#!/bin/sh\necho linked\n", 0o755)
+    script = f"mount -t tmpfs none /usr/local/bin; ln -s {tool} /usr/local/bin; {root_box.program} run sh -c tool"
+    assert root_box.call(["unshare", "-m", "sh", "-ec", script]).stdout == "linked\n"
 
 
 DENY = """#include <errno.h>
@@ -250,7 +262,8 @@ def test_apparmors_restriction_is_named(user_box, root_box):
     script = f"""boot=$(cat /proc/sys/kernel/random/boot_id); cd /; mount -t tmpfs none /proc/sys/kernel
         mkdir /proc/sys/kernel/random; echo $boot >/proc/sys/kernel/random/boot_id
         echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns; cd {user_box.project}
-        exec setpriv --reuid {user_box.uid} --regid {user_box.uid} --clear-groups ./deny mount 13 {user_box.program} "$@"
+        exec setpriv --reuid {user_box.uid} --regid {user_box.uid} --clear-groups \\
+            ./deny mount 13 {user_box.program} "$@"
     """
     for arguments, status in ((["run", "true"], 125), (["doctor"], 1)):
         done = root_box.call(["unshare", "-m", "sh", "-ec", script, "sh", *arguments], status, env=user_box.env)

@@ -143,7 +143,6 @@ def test_roots_halt_covers_every_user_and_a_reboot(root_box, user_box):
     runs[1].send_signal(signal.SIGSTOP)
     assert "Killed 2 runs" in machine.cordon(root_box, "halt").stdout
     assert not any(map(is_alive, inside)) and bystander.poll() is None
-    runs[1].send_signal(signal.SIGCONT)
     assert [run.wait(20) for run in runs] == [137, 137]
 
     machine = Machine(root_box)  # all that is left is the disk

@@ -67,6 +67,11 @@ def test_wall_time_holds_when_nobody_reads_the_output(box):
     assert process.wait(30) == 124
 
 
+def test_a_slow_reader_does_not_undo_a_completion(box):
+    assert box.host(f"{box.program} run --limit wall_time=1s seq 20000 | (sleep 3; wc -l)") == "20000\n"
+    assert box.json("show")["outcome"] == "completed"
+
+
 def test_kill(box):
     process = box.start(STUBBORN)
     inside = descendants(process.pid)

@@ -86,6 +86,29 @@ time.sleep(1.2); print('x' * 99)"""
     assert re.search(r"completed in .*\n.*It used .* of CPU, .* MiB of memory and .* MiB of disk", done.stderr)
 
 
+def test_a_neighbours_writes_and_kept_output_are_not_the_sandboxs_disk(box):
+    script = "cp /bin/sleep s; ./s 2 & sleep 0.5; rm s; echo ready; wait; head -c 30M /dev/zero >&2"
+    process = box.start(script, "--limit", "disk=20M")
+    box.host("head -c 60M /dev/zero >../neighbour")
+    process.communicate()
+    assert process.returncode == 0
+
+
+def test_an_excess_while_the_supervisor_was_stopped_is_noticed(box):
+    process = box.start(
+        "echo ready; sleep 0.5; dd if=/dev/zero of=/dev/null bs=200M count=1 || true", "--limit=memory=30M"
+    )
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(2)
+    process.send_signal(signal.SIGCONT)
+    assert process.wait(20) == 124
+
+
+def test_a_visitor_is_not_idleness(box):
+    box.start("echo ready; sleep 60", "--limit", "idle_time=2s", "--name", "job")
+    box.cordon("exec", "job", "sleep", "3")
+
+
 def test_defaults_protect_the_host(box):
     box.sh("true")
     limits, disk = box.json("show")["limits"], os.statvfs(box.root)

@@ -26,6 +26,7 @@ def test_secrets_are_absent_at_any_depth(box):
     before = tree(box.project)
     files = box.sh("find . ! -type d; grep -rs canary . || true; find . -name .aws -o -name .ssh").splitlines()
     assert sorted(files) == sorted(f"./{name}" for name in [*shown, "README"])
+    assert "48 secrets hidden" in box.cordon("run", "true").stderr
     assert box.sh("stat .env 2>&1 || true").endswith("No such file or directory\n")
     assert box.cordon("diff").stdout == ""
     box.cordon("apply")

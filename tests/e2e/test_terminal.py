@@ -30,6 +30,15 @@ def test_ctrl_c_reaches_the_command(box, terminal):
     assert box.json("show")["outcome"] == "failed"
 
 
+def test_an_interrupted_run_does_not_look_finished(box, terminal):
+    script = 'trap "exit 0" INT; echo re""ady; sleep 60 & wait'
+    terminal.type(f"for i in 1 2; do cordon run sh -c '{script}'; done\n")
+    terminal.expect("ready")
+    terminal.type("\x03")
+    assert terminal.status() == 130
+    assert [run["outcome"] for run in box.json("ps")] == ["killed"]
+
+
 def test_ctrl_z_suspends_everything(box, terminal):
     modes = terminal.modes()
     terminal.type("cordon run sh -c 'setsid sleep 60 & echo re\"\"ady; read x; echo got-$x'\n")

@@ -83,6 +83,10 @@ def test_starting_from_a_subdirectory(box):
     assert "+++ b/src/deep/file" in box.cordon("diff").stdout
 
 
+def test_an_argument_may_name_the_project_by_its_real_path(box):
+    assert box.cordon("run", "cat", box.project / "README").stdout == "hello\n"
+
+
 def test_a_symlinked_project_with_an_odd_name(box):
     odd = box.write(box.home / os.fsdecode(b"a,b:c\\ \xff") / "file", "x\n").parent
     (box.home / "link").symlink_to(odd)
@@ -161,7 +165,8 @@ def test_node_serves_and_spawns(box):
 const server = require('http').createServer((_, reply) => reply.end('hi')).listen(0, '127.0.0.1', async () => {
     const text = await (await fetch(`http://127.0.0.1:${server.address().port}`)).text();
     const user = require('os').userInfo().username, child = require('child_process').execSync('echo child');
-    require('fs').promises.readFile('README').then(file => { console.log(text, user, `${child}${file}`); process.exit() });
+    require('fs').promises.readFile('README')
+        .then(file => console.log(text, user, `${child}${file}`)).then(() => process.exit());
 })"""
     assert box.cordon("run", "node", "-e", program).stdout == "hi agent child\nhello\n\n"
 
@@ -189,7 +194,8 @@ def test_toolchains_in_the_home_come_without_credentials(box):
     for name in canaries.split():
         box.write(home / name, "canary")
     box.host(
-        f"""mkdir {node}/bin .local/bin; ln -s ../lib/node_modules/tool/cli {node}/bin/tool; ln -s rustup .cargo/bin/cargo
+        f"""mkdir {node}/bin .local/bin; ln -s ../lib/node_modules/tool/cli {node}/bin/tool
+        ln -s rustup .cargo/bin/cargo
         ln -s {home}/.local/share/tool/versions/2 .local/bin/linked; ln -s ../pipx/venvs/app/bin/app .local/bin/app
         ln -s ../.ssh/id_rsa bin/key; ln -s .nvm/versions/node/v1 current""",
         cwd=home,
