@@ -77,17 +77,22 @@ static void print_events(struct buf *pending, bool as_json)
     buf_consume(pending, at);
 }
 
+/* How many bytes at the end may be the first part of a character, or of a CRLF. */
+static size_t unfinished_length(const struct buf *text)
+{
+    uint32_t ignored;
+    for (size_t back = 1; back <= 3 && back <= text->length; back++) {
+        const char *start = text->data + text->length - back;
+        if ((*start & 0xc0) == 0xc0)
+            return utf8_decode(start, back, &ignored) ? 0 : back;
+    }
+    return text->length && text->data[text->length - 1] == '\r';
+}
+
 static void print_output(struct tail *tail, bool at_end)
 {
-    /* The last few bytes may be half of a character, or of a CRLF. */
     struct buf *pending = &tail->pending;
-    size_t length = pending->length;
-    while (!at_end && length && pending->length - length < 4 && (pending->data[length - 1] & 0x80))
-        length--;
-    length = length && pending->length - length == 4 && (pending->data[length] & 0xc0) == 0x80
-                 ? pending->length
-                 : length;
-    length -= !at_end && length && pending->data[length - 1] == '\r';
+    size_t length = pending->length - (at_end ? 0 : unfinished_length(pending));
     AUTO_BUF struct buf out = {0};
     for (size_t at = 0; at < length;) {
         const char *found =

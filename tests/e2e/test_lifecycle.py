@@ -116,10 +116,14 @@ def test_nothing_outlives_a_supervisor_killed_while_starting(box):
     """The caller adopts orphans, so it can wait for every process that a run ever had."""
     program = f"""
 import os, signal, subprocess, time
-for step in range(150):
-    process = subprocess.Popen([{box.program!r}, 'run', '--quiet', 'sleep', '60'])
-    time.sleep(step / 7000)
-    process.kill(); process.wait()
+started = 0
+for step in range(500):  # later and later, until the command has had time to start
+    command = [{box.program!r}, 'run', '--quiet', 'sh', '-c', 'echo; exec sleep 60']
+    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    time.sleep(0.001 * 1.02**step - 0.001)
+    process.kill()
+    started += len(process.communicate()[0])
+    if started == 10: break
 signal.alarm(20)
 try:
     while True: os.wait()
