@@ -8,12 +8,12 @@
 #include <stdio.h>
 
 enum {
-    RECENT = 20,
+    RECENT = 10,
     COMMAND_WIDTH = 36,
 };
 
 static const struct option_row options[] = {
-    {"all", NULL, "List every run, not only the live ones and the latest 20", false},
+    {"all", NULL, "List every run, not only the live ones and the latest 10", false},
     OPTION_JSON,
     OPTIONS_END,
 };

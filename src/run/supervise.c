@@ -65,11 +65,11 @@ static void on_ready(struct loop *loop, struct message *message)
 {
     struct run *run = loop->run;
     loop->ready = true;
-    loop->allocations = take_fd(&message->fds[READY_ALLOCATIONS]);
+    loop->allocations = message->fds[READY_ALLOCATIONS];
     meter_attach(&run->meter, message->fds[READY_PROC], message->fds[READY_TMP]);
-    release_later(take_fd(&message->fds[READY_MOUNTS]));
-    release_later(take_fd(&message->fds[READY_PROC]));
-    release_later(take_fd(&message->fds[READY_TMP]));
+    /* Each is slow to close, and they stay open until the run is over. */
+    for (int i = 0; i < READY_LISTENER; i++)
+        release_later(take_fd(&message->fds[i]));
     run->gateway.listener = message->fd_count > READY_LISTENER ? take_fd(&message->fds[READY_LISTENER]) : -1;
     stage_hold(run->record.dir);
     run_print_banner(run);
@@ -259,7 +259,7 @@ static void turn(struct loop *loop)
     if (watch[WATCH_ALLOCATIONS].revents & POLLIN)
         on_allocation(loop);
     else if (watch[WATCH_ALLOCATIONS].revents)
-        close_fd(&loop->allocations);
+        loop->allocations = -1;
     if (watch[WATCH_EXEC].revents && !loop->sandbox_is_over)
         on_exec(loop);
     console_react(&run->console, watch + WATCH_CONSOLE);
@@ -283,6 +283,5 @@ void run_supervise(struct run *run)
     measure(&loop);
     if (console_check(&run->console) < 0)
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
-    close_fd(&loop.allocations);
     close_fd(&loop.caller);
 }

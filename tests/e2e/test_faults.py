@@ -77,7 +77,7 @@ def test_the_supervisor_dies_at_any_moment(box):
 def test_many_in_a_row_leak_nothing(box):
     box.host(f"for i in $(seq {IN_A_ROW}); do {box.program} run --quiet true; done", timeout=1200)
     assert_nothing_is_left(box)
-    assert len(box.json("ps")) == 20 and len(box.json("ps", "--all")) == IN_A_ROW
+    assert len(box.json("ps")) == 10 and len(box.json("ps", "--all")) == IN_A_ROW
 
 
 def test_many_at_once_leak_nothing(box):
