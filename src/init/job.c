@@ -12,9 +12,9 @@ static int open_terminal(struct job *job, const struct job_settings *settings)
     if (master < 0 || ioctl(master, TIOCSPTLCK, &unlocked) < 0)
         return fail_errno("cannot make a terminal");
     job->terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (job->terminal < 0 || ioctl(job->terminal, TIOCSCTTY, 0) < 0 ||
-        tcsetattr(job->terminal, TCSANOW, &settings->modes) < 0 ||
-        ioctl(job->terminal, TIOCSWINSZ, &settings->size) < 0 ||
+    /* The size comes first: once it is this session's terminal, setting it would send a false SIGWINCH. */
+    if (job->terminal < 0 || ioctl(job->terminal, TIOCSWINSZ, &settings->size) < 0 ||
+        ioctl(job->terminal, TIOCSCTTY, 0) < 0 || tcsetattr(job->terminal, TCSANOW, &settings->modes) < 0 ||
         message_send_fds(job->channel, JOB_TERMINAL, 0, &master, 1) < 0)
         return fail_errno("cannot set up the terminal");
     return 0;
