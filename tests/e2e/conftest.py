@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -19,6 +20,10 @@ def pytest_configure(config):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise pytest.UsageError("Run the tests in a network namespace of their own: scripts/in-own-network ...")
     os.umask(0o022)
+    # Under nohup, or as a shell's background job, these are ignored, and every child would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.hookimpl(hookwrapper=True)
