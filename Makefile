@@ -2,11 +2,12 @@
 
 PYTHON := /usr/bin/python3
 MESON_OPTIONS ?=
+SECONDS ?= 60
 C_FILES = $(shell find src tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(wildcard scripts/*)
 PYTHON_SOURCE = bench examples
 
-.PHONY: all deps demo test lint format bench clean
+.PHONY: all deps demo test fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -31,11 +32,16 @@ test:
 	$(MAKE) all lint
 	scripts/run-tests build-release
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
+	scripts/fuzz 10
+
+fuzz:
+	scripts/fuzz $(SECONDS)
 
 lint: all
 	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/tidy
 	shellcheck $(SHELL_FILES)
+	node --check data/fetch.cjs
 	$(PYTHON) -m black --quiet --check --diff $(PYTHON_SOURCE) tests
 	$(PYTHON) -m flake8 $(PYTHON_SOURCE) tests
 	$(PYTHON) -m mypy $(PYTHON_SOURCE)

@@ -66,7 +66,11 @@ executable(
   override_options: 'b_sanitize=none',
 )
 
+subdir('data')
 subdir('profiles')
 if get_option('tests')
   subdir('tests')
+endif
+if get_option('fuzzers')
+  subdir('tests/fuzz')
 endif

@@ -38,7 +38,8 @@ class World:
             (root / name).mkdir(parents=True)
         for name in PROGRAMS:
             shutil.copy(build / name, root / "bin")
-        shutil.copytree(build / "profiles", root / "bin/profiles")
+        for name in ("profiles", "data"):
+            shutil.copytree(build / name, root / "bin" / name)
         self.cordon = str(root / "bin/cordon")
         self.env = {
             "PATH": "/usr/bin:/bin",

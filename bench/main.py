@@ -6,11 +6,13 @@ import tempfile
 from pathlib import Path
 
 import bounds
+import egress
 import startup
 from harness import ORDINARY_ID, World
 
 BENCHMARKS = [startup.start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
+BENCHMARKS += [egress.tunnel, egress.small_request, egress.streams]
 
 
 def main(build: Path, only: list[str]) -> int:

@@ -1,6 +1,7 @@
 # Claude Code (npm: @anthropic-ai/claude-code)
 version: 1
 api: anthropic
+briefing: .claude/CLAUDE.md
 env:
   # The sandbox has no route for updates, telemetry or error reports.
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"

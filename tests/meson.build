@@ -1,7 +1,7 @@
 cmocka = dependency('cmocka')
 seccomp = dependency('libseccomp')
 
-foreach name : ['escape', 'gitconfig', 'http', 'policy', 'seccomp', 'text']
+foreach name : ['escape', 'gitconfig', 'hello', 'http', 'policy', 'rules', 'seccomp', 'text']
   program = executable(
     'test-' + name,
     'unit/@0@.c'.format(name),

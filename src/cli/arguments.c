@@ -5,6 +5,7 @@
 #include "workspace/project.h"
 
 #include <stdio.h>
+#include <unistd.h>
 
 const char *argument(const struct arguments *arguments, const char *name)
 {
@@ -83,7 +84,7 @@ void print_command_help(const struct command *command)
            command->summary);
     for (const struct option_row *row = command->options; row->name; row++) {
         AUTO_FREE char *form = xformat("--%s %s", row->name, row->value ?: "");
-        printf("  %-22s %s\n", form, row->help);
+        printf("  %-24s %s\n", form, row->help);
     }
 }
 
@@ -95,6 +96,25 @@ int find_run(const struct arguments *arguments, struct state *state, struct run_
         return index_resolve(state, arguments->operands.items[0], id);
     AUTO_PROJECT struct project project = {0};
     return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
+}
+
+int open_project(struct project *project, struct state *state)
+{
+    AUTO_FREE char *path = state_locate();
+    return !path || project_find(project) < 0 || project_check(project, path) < 0 ? -1 : state_open(state);
+}
+
+int confirm(const char *question)
+{
+    char answer[16] = "";
+    if (!isatty(STDIN_FILENO)) {
+        fail("there is no terminal to ask on");
+        return fail_remedy("If you mean it, add --yes.");
+    }
+    fprintf(stderr, "%s [y/N] ", question);
+    return fgets(answer, sizeof answer, stdin) && (*answer == 'y' || *answer == 'Y')
+               ? 0
+               : fail("the answer was no");
 }
 
 void print_visible(const char *text)

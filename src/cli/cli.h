@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "record/state.h"
+#include "workspace/project.h"
 
 struct option_row {
     const char *name;  /* without the dashes */
@@ -42,7 +43,7 @@ struct command {
 
 extern const struct command command_run, command_ps, command_show, command_diff, command_apply,
     command_discard, command_kill, command_doctor, command_exec, command_log, command_verify, command_halt,
-    command_unhalt, command_gc;
+    command_unhalt, command_gc, command_init, command_trust, command_explain, command_out;
 
 /* Returns 1 if help was asked for. Describes its error. */
 int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv);
@@ -52,5 +53,9 @@ void print_command_help(const struct command *command);
 
 /* Opens the state, and finds the run that the first operand names, else this project's latest. */
 int find_run(const struct arguments *arguments, struct state *state, struct run_id *id);
+/* Finds the project, refuses one that no run could use, and opens the state. */
+int open_project(struct project *project, struct state *state);
+/* Asks on the terminal. Fails, and describes that, unless the answer is yes. */
+int confirm(const char *question);
 /* Prints text that may come from a sandbox. */
 void print_visible(const char *text);

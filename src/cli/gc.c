@@ -9,27 +9,19 @@
 
 static const struct option_row options[] = {
     {"older-than", "DURATION", "Remove runs that nobody has acted on for this long (30d)", false},
-    {"unapplied", NULL, "Also those whose changes were neither applied nor discarded; asks first", false},
+    {"unapplied", NULL, "Also those with changes or results that nobody has taken; asks first", false},
     {"dry-run", NULL, "Change nothing, and say what would go", false},
     OPTION_YES,
     OPTION_JSON,
     OPTIONS_END,
 };
 
-static int confirm(const struct strv *unapplied)
+static int confirm_loss(const struct strv *unapplied)
 {
-    char answer[16] = "";
     AUTO_FREE char *list = strv_join(unapplied, " ");
-    if (!isatty(STDIN_FILENO)) {
-        fail("nothing was removed: %zu run%s changes that would be lost", unapplied->count,
-             unapplied->count == 1 ? " has" : "s have");
-        return fail_remedy("If you mean it, add --yes.");
-    }
-    fprintf(stderr, "These runs have changes that were never applied: %s\nRemove them for good? [y/N] ",
-            list);
-    return fgets(answer, sizeof answer, stdin) && (*answer == 'y' || *answer == 'Y')
-               ? 0
-               : fail("nothing was removed");
+    AUTO_FREE char *question =
+        xformat("These runs have changes or results that were never taken: %s\nRemove them for good?", list);
+    return confirm(question) < 0 ? fail_context("nothing was removed, since work would be lost") : 0;
 }
 
 static void report(const struct gc_plan *plan, const struct arguments *arguments)
@@ -50,7 +42,8 @@ static void report(const struct gc_plan *plan, const struct arguments *arguments
     if (plan->kept)
         printf("Kept %zu live or recent; see --older-than.\n", plan->kept);
     if (plan->unapplied.count)
-        printf("Kept %zu with unapplied changes; see --unapplied.\n", plan->unapplied.count);
+        printf("Kept %zu with unapplied changes or uncopied results; see --unapplied.\n",
+               plan->unapplied.count);
 }
 
 static int gc(const struct arguments *arguments)
@@ -64,7 +57,7 @@ static int gc(const struct arguments *arguments)
     if (state_open(&state) < 0 || gc_survey(&plan, &state, age, !dry) < 0)
         return -1;
     if (argument(arguments, "unapplied") && plan.unapplied.count) {
-        if (!dry && !argument(arguments, "yes") && confirm(&plan.unapplied) < 0)
+        if (!dry && !argument(arguments, "yes") && confirm_loss(&plan.unapplied) < 0)
             return -1;
         strv_add_all(&plan.removable, &plan.unapplied);
         strv_free(&plan.unapplied);

@@ -1,4 +1,4 @@
-#include "cli/cli.h"
+#include "cli/layers.h"
 
 #include "base/fd.h"
 #include "record/index.h"
@@ -7,51 +7,22 @@
 #include <signal.h>
 
 static const struct option_row options[] = {
-    {"policy", "FILE", "Take models, limits and grants from this file", false},
+    POLICY_OPTIONS,
     {"name", "NAME", "Name the run", false},
-    {"model", "NAME", "Let the command reach this model, through the proxy", true},
-    {"limit", "NAME=VALUE", "Set a limit, such as wall_time=10m", true},
-    {"env", "NAME[=VALUE]", "Set a variable inside, or pass one in", true},
-    {"read", "PATH", "Show this file or directory inside, read-only", true},
-    {"from", "RUN", "Go on from that run's changes and home", false},
+    {"from", "RUN", "Go on from that run's changes, home and /out", false},
+    {"input", "RUN", "Show that run's /out under /in, read-only", true},
     {"detach", NULL, "Run in the background, and print the run's id", false},
     {"record", "FILE", "Write the run's record there at the end", false},
-    {"audit-key", "FILE", "Sign the audit log with this Ed25519 key", false},
     {"quiet", NULL, "Print no banner, and no summary unless the run is cut short", false},
     OPTIONS_END,
 };
-
-static const struct {
-    const char *option;
-    int (*apply)(struct policy *policy, const char *value);
-} layers[] = {
-    {"model", policy_grant_model}, {"limit", policy_set_limit},           {"env", policy_set_variable},
-    {"read", policy_grant_read},   {"audit-key", policy_set_signing_key},
-};
-
-static int build_policy(struct policy *policy, const struct arguments *arguments, const char *project)
-{
-    const char *file = argument(arguments, "policy");
-    policy_init(policy);
-    if (policy_check_unread(project, file != NULL) < 0 || (file && policy_load(policy, file) < 0))
-        return -1;
-    for (size_t i = 0; i < arguments->options.count; i += 2)
-        FOR_EACH (layer, layers)
-            if (streq(layer->option, arguments->options.items[i]) &&
-                layer->apply(policy, arguments->options.items[i + 1]) < 0)
-                return fail_context("--%s", layer->option);
-    return 0;
-}
 
 /* A variable's value may be a secret, so it is not repeated. */
 static void remember_flags(struct strv *flags, const struct arguments *arguments)
 {
     for (size_t i = 0; i < arguments->options.count; i += 2) {
         const char *name = arguments->options.items[i], *value = arguments->options.items[i + 1];
-        bool shapes_policy = streq(name, "policy");
-        FOR_EACH (layer, layers)
-            shapes_policy |= streq(layer->option, name);
-        if (!shapes_policy)
+        if (!is_policy_option(name) && !streq(name, "input"))
             continue;
         const char *equals = streq(name, "env") ? strchr(value, '=') : NULL;
         strv_take(flags, xformat("--%s", name));
@@ -69,8 +40,11 @@ static int execute(const struct arguments *arguments, int record_file, json_t **
     request.quiet = argument(arguments, "quiet") != NULL;
     request.detach = argument(arguments, "detach") != NULL;
     remember_flags(&request.flags, arguments);
+    for (size_t i = 0; i < arguments->options.count; i += 2)
+        if (streq(arguments->options.items[i], "input"))
+            strv_add(&request.inputs, arguments->options.items[i + 1]);
     if ((request.name && index_check_name(request.name) < 0) || project_find(&request.project) < 0 ||
-        build_policy(&request.policy, arguments, request.project.path) < 0)
+        layers_build(&request.policy, arguments, request.project.path, NULL) < 0)
         return -1;
     /* A caller that waits for the end of a pipe must not wait for a run in the background. */
     if (request.detach) {

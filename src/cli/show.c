@@ -12,7 +12,7 @@ static void print_line(const char *label, const char *text)
 {
     if (!text || !*text)
         return;
-    printf("%-14s", label);
+    printf("%-18s", label);
     print_visible(text);
     putchar('\n');
 }
@@ -69,9 +69,10 @@ static void print_usage(const json_t *run)
 
 static int show(const struct arguments *arguments)
 {
-    static const char *const plain[] = {"name", "from",      "project",   "started", "ended",
-                                        "role", "principal", "isolation", "gate"};
-    static const char *const lists[] = {"models", "hidden", "layers"};
+    static const char *const plain[] = {"name",      "from", "project",    "started",
+                                        "ended",     "role", "principal",  "capability",
+                                        "isolation", "gate", "policy_file"};
+    static const char *const lists[] = {"models", "hidden", "layers", "layers_dropped"};
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;

@@ -14,10 +14,11 @@ int seccomp_enforce(enum seccomp_profile profile)
 {
     static const struct sock_fprog programs[] = {
         [SECCOMP_SANDBOX] = {COUNT(filter_sandbox), (struct sock_filter *)filter_sandbox},
+        [SECCOMP_NESTING] = {COUNT(filter_nesting), (struct sock_filter *)filter_nesting},
         [SECCOMP_PROXY] = {COUNT(filter_proxy), (struct sock_filter *)filter_proxy},
         [SECCOMP_COMPUTE] = {COUNT(filter_compute), (struct sock_filter *)filter_compute},
     };
-    unsigned long flags = profile == SECCOMP_SANDBOX
+    unsigned long flags = profile <= SECCOMP_NESTING
                               ? SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
                               : 0;
     int result = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &programs[profile]);

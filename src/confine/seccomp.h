@@ -5,12 +5,13 @@
 
 enum seccomp_profile {
     SECCOMP_SANDBOX,
+    SECCOMP_NESTING, /* a sandbox that may make namespaces and mounts of its own */
     SECCOMP_PROXY,
     SECCOMP_COMPUTE, /* memory, and the descriptors that it already has */
 };
 
 /*
- * Binds this thread and its future children. Needs no_new_privs. Describes its error. For SECCOMP_SANDBOX it
+ * Binds this thread and its future children. Needs no_new_privs. Describes its error. For a sandbox it
  * returns a descriptor, on which each large fallocate waits for an answer.
  */
 int seccomp_enforce(enum seccomp_profile profile);

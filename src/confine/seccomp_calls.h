@@ -43,3 +43,8 @@
     "sched_rr_get_interval getcpu set_tid_address get_robust_list futex_waitv prctl arch_prctl ptrace "  \
     "process_vm_readv process_vm_writev seccomp landlock_create_ruleset landlock_add_rule "              \
     "landlock_restrict_self "
+
+#define NESTING_CALLS                                                                              \
+    SANDBOX_CALLS                                                                                  \
+    "mount umount2 pivot_root chroot setns sethostname setdomainname open_tree move_mount fsopen " \
+    "fsconfig fsmount mount_setattr "

@@ -53,14 +53,8 @@ static void allow_ip_sockets(scmp_filter_ctx allow)
     RULE(allow, SCMP_ACT_ALLOW, socket, INT_IS(0, AF_NETLINK), INT_IS(2, NETLINK_ROUTE));
 }
 
-static void sandbox_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
+static void nesting_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
 {
-    static const unsigned namespaces[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,   CLONE_NEWNET,
-                                          CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
-    FOR_EACH (flag, namespaces) {
-        RULE(refuse, SCMP_ACT_ERRNO(EPERM), clone, HAS_BITS(0, *flag));
-        RULE(refuse, SCMP_ACT_ERRNO(EPERM), unshare, HAS_BITS(0, *flag));
-    }
     /* Typing into a terminal, and loading other line disciplines. */
     static const unsigned requests[] = {TIOCSTI, TIOCLINUX, TIOCSETD};
     FOR_EACH (request, requests)
@@ -83,6 +77,17 @@ static void sandbox_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
     static const unsigned personas[] = {PER_LINUX, ADDR_NO_RANDOMIZE, 0xffffffffU};
     FOR_EACH (persona, personas)
         RULE(allow, SCMP_ACT_ALLOW, personality, INT_IS(0, *persona));
+}
+
+static void sandbox_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
+{
+    static const unsigned namespaces[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,   CLONE_NEWNET,
+                                          CLONE_NEWIPC,  CLONE_NEWUTS, CLONE_NEWCGROUP};
+    FOR_EACH (flag, namespaces) {
+        RULE(refuse, SCMP_ACT_ERRNO(EPERM), clone, HAS_BITS(0, *flag));
+        RULE(refuse, SCMP_ACT_ERRNO(EPERM), unshare, HAS_BITS(0, *flag));
+    }
+    nesting_rules(refuse, allow);
 }
 
 static void proxy_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
@@ -178,6 +183,7 @@ int main(void)
         void (*rules)(scmp_filter_ctx refuse, scmp_filter_ctx allow);
     } profiles[] = {
         {"sandbox", SANDBOX_CALLS, sandbox_rules},
+        {"nesting", NESTING_CALLS, nesting_rules},
         {"proxy", PROXY_CALLS, proxy_rules},
         {"compute", COMPUTE_CALLS, NULL},
     };

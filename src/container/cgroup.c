@@ -19,6 +19,17 @@ bool cgroup_comes_first(void)
     return statfs("/sys/fs/cgroup", &system) == 0 && system.f_type == CGROUP2_SUPER_MAGIC;
 }
 
+bool cgroup_is_users_own(void)
+{
+    struct hierarchy hierarchy = {0};
+    bool writable = false;
+    hierarchy_find(&hierarchy);
+    FOR_EACH (parent, hierarchy.parents)
+        writable |= *parent && access(*parent, W_OK) == 0;
+    hierarchy_leave(&hierarchy);
+    return writable && geteuid() != 0;
+}
+
 void cgroup_plan(struct cgroup *cgroup, const char *run, const struct amounts *limits, struct strv *paths)
 {
     AUTO_FREE char *name = xformat(PREFIX "%s", run);

@@ -18,6 +18,8 @@ struct cgroup {
 
 /* Whether the groups are best made before the sandbox's first process. A quick guess. */
 bool cgroup_comes_first(void);
+/* Whether an ordinary user's sandbox could write to its groups, if it got to see them. */
+bool cgroup_is_users_own(void);
 /* Chooses the paths and lists each once, so that they can be noted down before they exist. */
 void cgroup_plan(struct cgroup *cgroup, const char *run, const struct amounts *limits, struct strv *paths);
 /* Makes the groups and sets the limits. */

@@ -15,20 +15,39 @@
 /* The network namespace is the slowest to make, so the child does that while the supervisor works. */
 #define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
-json_t *container_layers(void)
+void container_describe_layers(json_t *record, const struct role *role)
 {
     static const char *const names[] = {
-        "user_namespace",    "mount_namespace",  "pid_namespace",
-        "network_namespace", "ipc_namespace",    "uts_namespace",
-        "cgroup_namespace",  "non_root_user",    "no_capabilities",
-        "no_new_privs",      "seccomp",          "landlock",
-        "private_terminal",  "read_only_system", "copy_on_write_workspace",
+        "user_namespace",
+        "mount_namespace",
+        "pid_namespace",
+        "network_namespace",
+        "ipc_namespace",
+        "uts_namespace",
+        "cgroup_namespace",
+        "non_root_user",
+        "no_capabilities",
+        "no_new_privs",
+        "seccomp",
+        "landlock",
+        "private_terminal",
+        "read_only_system",
+        "copy_on_write_workspace",
         "hidden_secrets",
+        "no_inner_namespaces",
     };
-    json_t *layers = json_array();
-    FOR_EACH (name, names)
-        json_array_append_new(layers, json_string(*name));
-    return layers;
+    json_t *layers = json_array(), *dropped = json_array();
+    FOR_EACH (name, names) {
+        bool prevents_nesting = streq(*name, "landlock") || streq(*name, "no_inner_namespaces");
+        json_array_append_new(prevents_nesting && role->choices[CHOICE_NESTED] ? dropped : layers,
+                              json_string(*name));
+    }
+    if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ) {
+        json_array_append_new(layers, json_string("read_only_workspace"));
+        json_array_append_new(layers, json_string("no_new_programs"));
+    }
+    json_object_set_new(record, "layers", layers);
+    json_object_set_new(record, "layers_dropped", dropped);
 }
 
 char *container_mask_name(size_t view)
@@ -106,7 +125,7 @@ int container_start(struct container *container, const struct container_spec *sp
         side = process_clone(&container->init, NAMESPACES, -1);
     if (side == 0) {
         close(ends[0]); /* so that the supervisor's death shows as the end of the channel */
-        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1});
+        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1, -1});
     }
     if (side < 0) {
         fail_errno("cannot create the sandbox's namespaces");

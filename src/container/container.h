@@ -13,12 +13,14 @@
 #include "container/cgroup.h"
 #include "container/layout.h"
 #include "init/protocol.h"
+#include "policy/policy.h"
 
 enum {
     CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
     CONTAINER_STAGE,                     /* from root, with a mount of the run's directory */
     CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
     CONTAINER_CGROUPS,                   /* descriptors: the entrances, if it is not in its groups yet */
+    CONTAINER_LISTENER,                  /* value: a forwarded port's index; descriptor: its socket */
     CONTAINER_READY,                     /* descriptors: those below */
 };
 
@@ -32,9 +34,14 @@ enum {
 
 struct container_spec {
     const struct layout *layout;
-    const char *stage;     /* the run's directory */
-    const char *gitconfig; /* more for /etc/gitconfig */
-    bool listen;
+    const char *stage;        /* the run's directory */
+    const char *gitconfig;    /* more for /etc/gitconfig */
+    const struct strv *files; /* alternately a path in SANDBOX_NOTES, and its contents */
+    const struct ports *ports;
+    bool listen, has_inputs;
+    bool read_only;           /* the workspace is, and no program starts from where the sandbox can write */
+    bool has_earlier_changes; /* so the workspace may hold programs that an agent wrote */
+    bool nested, bar_cgroups;
     int cgroup;                          /* to be born in, or -1 */
     uint64_t most_temporary, most_tasks; /* or UNLIMITED */
 };
@@ -70,7 +77,7 @@ int container_destroy(struct container *container);
 
 /* The name, in the run's directory, of the mask for the view at this index. */
 char *container_mask_name(size_t view);
-/* The names of the layers that every container has. */
-json_t *container_layers(void);
+/* Sets a record's "layers", and "layers_dropped": those that the role does without. */
+void container_describe_layers(json_t *record, const struct role *role);
 /* Adds a remedy to the last error, if this host restricts user namespaces. Returns -1. */
 int container_explain_refusal(void);

@@ -15,6 +15,31 @@
 
 #define HOSTNAME "cordon"
 
+/* A socket stays in the namespace that made it, whoever accepts on it. That is the only way out. */
+static int listen_on(int fd, uint16_t port)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0)
+        return fail_errno("cannot listen on port %u in the sandbox", port);
+    return 0;
+}
+
+static int hand_over_ports(const struct entry *entry)
+{
+    const struct ports *ports = entry->spec->ports;
+    for (size_t i = 0; i < ports->count; i++) {
+        if (ports->items[i].from_host)
+            continue;
+        AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        if (listen_on(fd, ports->items[i].port) < 0)
+            return -1;
+        if (message_send_fds(entry->channel, CONTAINER_LISTENER, (int32_t)i, &fd, 1) < 0)
+            return fail_errno("the supervisor has gone");
+    }
+    return 0;
+}
+
 /* Returns a TCP socket in the new namespace. */
 static int enter_network(bool listening)
 {
@@ -28,15 +53,7 @@ static int enter_network(bool listening)
         fail_errno("cannot bring up the sandbox's loopback");
         return container_explain_refusal();
     }
-    /* A socket stays in the namespace that made it, whoever accepts on it. That is the only way out. */
-    struct sockaddr_in address = {
-        .sin_family = AF_INET,
-        .sin_port = htons(SANDBOX_PROXY_PORT),
-        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
-    };
-    if (listening && (bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0))
-        return fail_errno("cannot listen for the proxy");
-    return take_fd(&fd);
+    return listening && listen_on(fd, PROXY_PORT) < 0 ? -1 : take_fd(&fd);
 }
 
 static int take_identity(const struct entry *entry)
@@ -56,23 +73,30 @@ static int take_identity(const struct entry *entry)
 }
 
 /* The mounts say the same. This holds even if one of them is wrong, or a descriptor leads outside them. */
-static int restrict_files(int init)
+static int restrict_files(const struct entry *entry)
 {
-    static const struct {
-        const char *path;
-        enum landlock_access access;
-    } rules[] = {
-        {"/", LANDLOCK_READ_EXECUTE},        {"/dev", LANDLOCK_WRITE_EXISTING},
-        {"/proc", LANDLOCK_WRITE_EXISTING},  {SANDBOX_WORKSPACE, LANDLOCK_EVERYTHING},
-        {SANDBOX_HOME, LANDLOCK_EVERYTHING}, {"/tmp", LANDLOCK_EVERYTHING},
-        {"/var/tmp", LANDLOCK_EVERYTHING},   {"/dev/shm", LANDLOCK_EVERYTHING},
-    };
+    static const char *const writable[] = {SANDBOX_HOME, SANDBOX_OUT, "/tmp", "/var/tmp", "/dev/shm"};
+    const struct container_spec *spec = entry->spec;
+    enum landlock_access own = spec->read_only ? LANDLOCK_DATA : LANDLOCK_EVERYTHING;
     struct landlock ruleset;
-    if (landlock_start(&ruleset, false) < 0 || landlock_allow_fd(&ruleset, init, LANDLOCK_READ_EXECUTE) < 0)
+    if (landlock_start(&ruleset, false) < 0 ||
+        landlock_allow_fd(&ruleset, entry->init, LANDLOCK_READ_EXECUTE) < 0 ||
+        landlock_allow(&ruleset, "/", spec->read_only ? LANDLOCK_READ : LANDLOCK_READ_EXECUTE) < 0 ||
+        landlock_allow(&ruleset, "/dev", LANDLOCK_WRITE_EXISTING) < 0 ||
+        landlock_allow(&ruleset, "/proc", LANDLOCK_WRITE_EXISTING) < 0 ||
+        ((!spec->read_only || entry->twin >= 0) && landlock_allow(&ruleset, SANDBOX_WORKSPACE, own) < 0))
         return -1;
-    FOR_EACH (rule, rules)
-        if (landlock_allow(&ruleset, rule->path, rule->access) < 0)
+    FOR_EACH (path, writable)
+        if (landlock_allow(&ruleset, *path, own) < 0)
             return -1;
+    for (size_t i = 0; spec->read_only && i < spec->layout->count; i++) {
+        const struct view *view = &spec->layout->views[i];
+        bool is_workspace = view->kind == VIEW_WORKSPACE;
+        if (!(is_workspace && spec->has_earlier_changes) &&
+            landlock_allow(&ruleset, is_workspace ? SANDBOX_WORKSPACE : view->path, LANDLOCK_READ_EXECUTE) <
+                0)
+            return -1;
+    }
     return landlock_enforce(&ruleset);
 }
 
@@ -87,6 +111,9 @@ static int enter_limits(const struct entry *entry)
     /* Only now, so that its own group is the root of what it sees. */
     if (unshare(CLONE_NEWCGROUP) < 0)
         return fail_errno("cannot create the sandbox's cgroup namespace");
+    /* In one of its own, an inner sandbox could mount the user's groups, and raise its limits. */
+    if (entry->spec->bar_cgroups && write_setting(AT_FDCWD, "/proc/sys/user/max_cgroup_namespaces", "0") < 0)
+        return fail_errno("cannot keep an inner sandbox from its cgroup");
     /* In a user namespace, this counts the tasks of that namespace alone. */
     struct rlimit tasks;
     if (getrlimit(RLIMIT_NPROC, &tasks) == 0 && entry->spec->most_tasks < tasks.rlim_max) {
@@ -97,12 +124,14 @@ static int enter_limits(const struct entry *entry)
     return 0;
 }
 
-static int become_init(int channel, int init)
+static int become_init(const struct entry *entry)
 {
     static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
-    const int program = INIT_CHANNEL_FD + 1;
+    const int program = INIT_TWIN_FD + 1;
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (null < 0 || keep_only_fds((int[]){null, null, null, channel, init}, 5) < 0)
+    if (null < 0 || keep_only_fds((int[]){null, null, null, entry->channel,
+                                          entry->twin < 0 ? null : entry->twin, entry->init},
+                                  6) < 0)
         return fail_errno("cannot close inherited descriptors");
     fcntl(program, F_SETFD, FD_CLOEXEC);
     execveat(program, "", argv, envp, AT_EMPTY_PATH);
@@ -112,7 +141,7 @@ static int become_init(int channel, int init)
     _exit(STATUS_ERROR);
 }
 
-static int enter(const struct entry *entry)
+static int enter(struct entry *entry)
 {
     /* Away from the user's terminal first, so that its signals and input are the supervisor's alone. */
     if (setsid() < 0)
@@ -121,7 +150,7 @@ static int enter(const struct entry *entry)
     if (listener < 0 || take_identity(entry) < 0)
         return -1;
     /* Mounting needs the capabilities that come with the new user namespace, and Landlock forbids it. */
-    if (rootfs_enter(entry) < 0 || enter_limits(entry) < 0)
+    if (rootfs_enter(entry) < 0 || enter_limits(entry) < 0 || hand_over_ports(entry) < 0)
         return -1;
     int handed[] = {
         [READY_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC),
@@ -132,18 +161,18 @@ static int enter(const struct entry *entry)
     if (handed[READY_MOUNTS] < 0 || handed[READY_PROC] < 0 || handed[READY_TMP] < 0)
         return fail_errno("cannot open the sandbox for its supervisor");
     /* no_new_privs is what lets a process without capabilities apply the next two. */
-    if (privilege_drop() < 0 || restrict_files(entry->init) < 0)
+    if (privilege_drop() < 0 || (!entry->spec->nested && restrict_files(entry) < 0))
         return -1;
-    handed[READY_ALLOCATIONS] = seccomp_enforce(SECCOMP_SANDBOX);
+    handed[READY_ALLOCATIONS] = seccomp_enforce(entry->spec->nested ? SECCOMP_NESTING : SECCOMP_SANDBOX);
     if (handed[READY_ALLOCATIONS] < 0)
         return -1;
     if (message_send_fds(entry->channel, CONTAINER_READY, 0, handed, COUNT(handed) - !entry->spec->listen) <
         0)
         return fail_errno("the supervisor has gone");
-    return become_init(entry->channel, entry->init);
+    return become_init(entry);
 }
 
-void container_enter(const struct entry *entry)
+void container_enter(struct entry *entry)
 {
     enter(entry);
     message_send_error(entry->channel);

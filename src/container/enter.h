@@ -8,16 +8,17 @@ struct entry {
     int channel;
     int init;     /* the program to become */
     bool as_root; /* root started cordon */
+    int twin;     /* see INIT_TWIN_FD; -1 until there is one */
 };
 
-_Noreturn void container_enter(const struct entry *entry);
+_Noreturn void container_enter(struct entry *entry);
 
 /* Builds the root file system, and makes it the only one that this process has. */
-int rootfs_enter(const struct entry *entry);
+int rootfs_enter(struct entry *entry);
 /* Fills ./etc. */
 int etc_build(const char *gitconfig);
 /* Receives the run's directory and each view, and mounts them below the current directory. */
-int views_mount(const struct entry *entry);
+int views_mount(struct entry *entry);
 
 /* Mounts the file `source` on a new, empty `target`. */
 int bind_file(const char *source, const char *target);

@@ -32,6 +32,15 @@ static const char *const borrowed[] = {
     "groff",           "texmf",
 };
 
+bool layout_borrows(const char *path)
+{
+    const char *below = path_below(path, "/etc");
+    FOR_EACH (name, borrowed)
+        if (below && path_below(below, *name))
+            return true;
+    return false;
+}
+
 static int borrow(const char *name)
 {
     AUTO_FREE char *source = path_join("/etc", name);

@@ -84,8 +84,9 @@ bool layout_covers(const struct layout *layout, const char *path)
 
 bool layout_is_reserved(const char *path)
 {
-    static const char *const closed[] = {SANDBOX_WORKSPACE, "/proc", "/sys", "/dev"};
-    static const char *const open_below[] = {SANDBOX_HOME, "/tmp", "/var/tmp", "/etc"};
+    static const char *const closed[] = {SANDBOX_WORKSPACE, SANDBOX_OUT, SANDBOX_IN, SANDBOX_NOTES,
+                                         "/proc",           "/sys",      "/dev"};
+    static const char *const open_below[] = {SANDBOX_HOME, SANDBOX_NOTES, "/tmp", "/var/tmp", "/etc"};
     FOR_EACH (own, closed)
         if (path_below(path, *own))
             return true;

@@ -7,7 +7,10 @@
 #define SANDBOX_USER "agent"
 #define SANDBOX_HOME "/home/" SANDBOX_USER
 #define SANDBOX_ID 1000
-#define SANDBOX_PROXY_PORT 28787
+#define SANDBOX_OUT "/out"
+#define SANDBOX_IN "/in"
+#define SANDBOX_NOTES "/run/cordon" /* the files that cordon writes for the sandbox */
+#define SANDBOX_BRIEFING SANDBOX_NOTES "/role.md"
 
 enum view_kind {
     VIEW_SYSTEM,
@@ -43,5 +46,7 @@ void layout_add_link(struct layout *layout, const char *path, const char *target
 bool layout_covers(const struct layout *layout, const char *path);
 /* Whether something mounted at `path` would collide with the sandbox's own directories. */
 bool layout_is_reserved(const char *path);
+/* Whether `path` is in one of the parts of the host's /etc that every sandbox has. */
+bool layout_borrows(const char *path);
 /* Drops what is redundant, and puts the workspace first and parents before children. */
 void layout_finish(struct layout *layout);

@@ -41,8 +41,16 @@ static const char *const scratch[] = {"tmp", "var/tmp", "dev/shm"};
 
 static int make_directories(void)
 {
-    static const char *const directories[] = {
-        "dev", "dev/pts", "etc", "home", &SANDBOX_HOME[1], "proc", "run", "var", &SANDBOX_WORKSPACE[1]};
+    static const char *const directories[] = {"dev",
+                                              "dev/pts",
+                                              "etc",
+                                              "home",
+                                              &SANDBOX_HOME[1],
+                                              "proc",
+                                              "run",
+                                              &SANDBOX_NOTES[1],
+                                              "var",
+                                              &SANDBOX_WORKSPACE[1]};
     FOR_EACH (path, directories)
         if (mkdir(*path, 0755) < 0)
             return fail_errno("cannot make /%s", *path);
@@ -52,7 +60,7 @@ static int make_directories(void)
     return 0;
 }
 
-static int make_devices(void)
+static int make_devices(bool nested)
 {
     static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
                                           "/dev/random", "/dev/urandom", "/dev/tty"};
@@ -71,9 +79,19 @@ static int make_devices(void)
         return fail_errno("cannot mount /dev/pts");
     if (mount("proc", "proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return fail_errno("cannot mount /proc");
-    /* Keyrings have no namespace, and this file would list the user's. */
-    if (mount("/dev/null", "proc/keys", NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
+    /* Keyrings have no namespace, and this file would list the user's. But no /proc can be mounted beside one
+     * that is partly covered. */
+    if (!nested && mount("/dev/null", "proc/keys", NULL, MS_BIND, NULL) < 0 && errno != ENOENT)
         return fail_errno("cannot cover /proc/keys");
+    return 0;
+}
+
+static int write_notes(const struct strv *files)
+{
+    for (size_t i = 0; i < files->count; i += 2)
+        if (create_file(AT_FDCWD, files->items[i] + 1, 0444, files->items[i + 1],
+                        strlen(files->items[i + 1])) < 0)
+            return fail_errno("cannot write %s", files->items[i]);
     return 0;
 }
 
@@ -97,9 +115,9 @@ static int make_writable(const char *path)
 }
 
 /* Everything becomes read-only, and then the few exceptions are named. */
-static int seal(void)
+static int seal(bool with_workspace)
 {
-    static const char *const writable[] = {&SANDBOX_WORKSPACE[1], &SANDBOX_HOME[1], "proc", "dev/pts"};
+    static const char *const writable[] = {&SANDBOX_OUT[1], &SANDBOX_HOME[1], "proc", "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
         return fail_errno("cannot make the system read-only");
@@ -109,18 +127,20 @@ static int seal(void)
     FOR_EACH (path, scratch)
         if (make_writable(*path) < 0)
             return -1;
-    return 0;
+    return with_workspace ? 0 : make_writable(&SANDBOX_WORKSPACE[1]);
 }
 
-int rootfs_enter(const struct entry *entry)
+int rootfs_enter(struct entry *entry)
 {
     umask(0);
-    if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 || make_devices() < 0)
+    if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 ||
+        make_devices(entry->spec->nested) < 0)
         return container_explain_refusal();
-    if (etc_build(entry->spec->gitconfig) < 0 || views_mount(entry) < 0)
+    if (etc_build(entry->spec->gitconfig) < 0 || write_notes(entry->spec->files) < 0 ||
+        views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);
-    if (seal() < 0)
+    if (seal(entry->spec->read_only) < 0)
         return -1;
     /* The old root lands on top of the new one, and is then cut loose with all that was below it. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

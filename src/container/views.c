@@ -66,7 +66,7 @@ static int attach(int tree, const char *path, bool is_directory)
     return move_mount(tree, "", place, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-static int mount_view(const struct entry *entry, int stage, size_t index)
+static int mount_view(struct entry *entry, int stage, size_t index)
 {
     const struct view *view = &entry->spec->layout->views[index];
     AUTO_MESSAGE struct message handed;
@@ -87,18 +87,28 @@ static int mount_view(const struct entry *entry, int stage, size_t index)
     }
     if (tree < 0 || attach(tree, is_workspace ? SANDBOX_WORKSPACE : view->path, view->is_directory) < 0)
         return fail_errno("cannot mount %s", view->path);
+    if (is_workspace && handed.value && entry->spec->read_only &&
+        (entry->twin = open_tree(tree, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) < 0)
+        return fail_errno("cannot mount %s a second time", view->path);
     return 0;
 }
 
-int views_mount(const struct entry *entry)
+static int mount_from_stage(int stage, const char *name, const char *path)
+{
+    AUTO_CLOSE int tree = stage < 0 ? -1 : open_tree(stage, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return tree < 0 || attach(tree, path, true) < 0 ? fail_errno("cannot mount the sandbox's %s", path) : 0;
+}
+
+int views_mount(struct entry *entry)
 {
     AUTO_MESSAGE struct message handed;
     if (message_expect(entry->channel, CONTAINER_STAGE, 0, &handed) < 0)
         return -1;
     AUTO_CLOSE int stage = reach(&handed, entry->spec->stage);
-    AUTO_CLOSE int home = stage < 0 ? -1 : open_tree(stage, STAGE_HOME, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (home < 0 || attach(home, SANDBOX_HOME, true) < 0)
-        return fail_errno("cannot mount the sandbox's home");
+    if (mount_from_stage(stage, STAGE_HOME, SANDBOX_HOME) < 0 ||
+        mount_from_stage(stage, STAGE_OUT, SANDBOX_OUT) < 0 ||
+        (entry->spec->has_inputs && mount_from_stage(stage, STAGE_IN, SANDBOX_IN) < 0))
+        return -1;
     for (size_t i = 0; i < entry->spec->layout->count; i++)
         if (mount_view(entry, stage, i) < 0)
             return -1;

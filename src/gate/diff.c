@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/message.h"
 #include "base/path.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -207,12 +208,37 @@ static int print_all(struct printer *printer)
     return 0;
 }
 
-int diff_print(const struct changeset *set)
+static int print_changeset(const struct changeset *set, bool to_terminal)
 {
-    struct printer printer = {.set = set, .to_terminal = isatty(STDOUT_FILENO), .channel = -1};
+    struct printer printer = {.set = set, .to_terminal = to_terminal, .channel = -1};
     signal(SIGPIPE, SIG_IGN);
     int result = print_all(&printer);
     close_fd(&printer.channel);
     process_kill_and_wait(&printer.helper);
     return result;
+}
+
+int diff_print(const struct changeset *set)
+{
+    return print_changeset(set, isatty(STDOUT_FILENO));
+}
+
+int diff_print_texts(const char *path, const struct text_version versions[2])
+{
+    AUTO_BUF struct buf data = {0};
+    struct change change = {.path = (char *)path};
+    for (size_t i = 0; i < 2; i++) {
+        const struct buf *text = versions[i].text;
+        if (!text)
+            continue;
+        *(i ? &change.new : &change.old) = (struct version){.type = ENTRY_FILE,
+                                                            .mode = versions[i].is_executable ? 0755 : 0644,
+                                                            .size = text->length,
+                                                            .offset = data.length,
+                                                            .digest = digest_of(text->data, text->length)};
+        buf_add(&data, text->data, text->length);
+    }
+    AUTO_CLOSE int fd = message_attachment(data.data, data.length);
+    return fd < 0 ? fail_errno("cannot show %s", path)
+                  : print_changeset(&(struct changeset){.changes = &change, .count = 1, .data = fd}, true);
 }

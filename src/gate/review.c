@@ -30,6 +30,12 @@ int review_apply(struct review *review)
 {
     struct record *record = &review->record;
     const char *digest = review->set.digest.text;
+    if (!streq(json_get_text_or_empty(record->json, "gate"), "local")) {
+        audit_act(record, "not_applied",
+                  json_pack("{s:s, s:s}", "digest", digest, "reason", "its gate is none"));
+        fail("run %s has the gate none, so its changes cannot leave", record->id.text);
+        return fail_remedy("Take its results with 'cordon out', or hand them to another role with --input.");
+    }
     if (audit_act(record, "apply", json_pack("{s:s}", "digest", digest)) < 0)
         return fail_context("nothing was applied");
     if (apply_changeset(&review->set, review->project, &record->id) == 0) {

@@ -29,3 +29,11 @@ int changes_discard(const struct state *state, const struct run_id *id);
 int apply_changeset(const struct changeset *set, const char *project, const struct run_id *id);
 /* Prints the changeset as a patch, on stdout. */
 int diff_print(const struct changeset *set);
+
+struct text_version {
+    const struct buf *text; /* NULL if there is no such file */
+    bool is_executable;
+};
+
+/* The same for one file, old and then new. It is always made safe for a terminal. */
+int diff_print_texts(const char *path, const struct text_version versions[2]);

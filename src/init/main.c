@@ -17,6 +17,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 static void signal_all(const struct job *job, int signal_number)
@@ -86,11 +87,22 @@ static void on_exec(struct job *job, struct message *request)
         return;
     close_fd(&job->channel);
     close_fd(&job->terminal);
-    *job = (struct job){.channel = take_fd(&caller)};
+    close_fd(&job->sockets);
+    *job = (struct job){.channel = take_fd(&caller), .twin = -1, .sockets = -1};
     if (setsid() < 0 || job_start(job, request) < 0) {
         message_send_error(job->channel);
         _exit(STATUS_ERROR);
     }
+}
+
+/* The proxy is outside this network namespace, so it needs a socket from here to reach a forwarded port. */
+static void on_socket_wanted(struct job *job)
+{
+    AUTO_MESSAGE struct message message;
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (message_receive(job->sockets, &message) < 0 || message.type != JOB_SOCKET ||
+        message_send_fds(job->sockets, JOB_SOCKET, 0, &fd, fd >= 0) < 0)
+        close_fd(&job->sockets);
 }
 
 static void on_message(struct job *job)
@@ -107,6 +119,9 @@ static void on_message(struct job *job)
         break;
     case JOB_EXEC:
         on_exec(job, &message);
+        break;
+    case JOB_SOCKETS:
+        job->sockets = message.fd_count ? take_fd(&message.fds[0]) : -1;
         break;
     default: /* including the death of whoever was at the other end */
         signal_all(job, SIGKILL);
@@ -137,16 +152,20 @@ int main(void)
         say("%s is a part of cordon, and is not run by hand", INIT_PROGRAM);
         return STATUS_ERROR;
     }
-    struct job job = {.channel = INIT_CHANNEL_FD};
+    struct job job = {.channel = INIT_CHANNEL_FD, .twin = INIT_TWIN_FD, .sockets = -1};
     int signals;
     if (start(&job, &signals) < 0) {
         message_send_error(job.channel);
         return STATUS_ERROR;
     }
     for (;;) {
-        struct pollfd watch[] = {{.fd = job.channel, .events = POLLIN}, {.fd = signals, .events = POLLIN}};
+        struct pollfd watch[] = {{.fd = job.channel, .events = POLLIN},
+                                 {.fd = signals, .events = POLLIN},
+                                 {.fd = job.sockets, .events = POLLIN}};
         if (poll(watch, COUNT(watch), clock_timeout_ms(job.deadline)) < 0 && errno != EINTR)
             return STATUS_ERROR;
+        if (watch[2].revents)
+            on_socket_wanted(&job);
         if (watch[0].revents)
             on_message(&job);
         if (watch[1].revents)

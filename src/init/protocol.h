@@ -9,6 +9,8 @@
 
 #define INIT_PROGRAM "cordon-init"
 #define INIT_CHANNEL_FD 3
+/* A writable mount of a read-only workspace, else /dev/null. It is closed before the command starts. */
+#define INIT_TWIN_FD 4
 
 enum {
     /* To init. */
@@ -17,6 +19,9 @@ enum {
     JOB_PAUSE,                 /* stop every process */
     JOB_RESUME,
     JOB_EXEC, /* descriptors: those of a JOB_START, then the channel for that job */
+
+    JOB_SOCKETS, /* descriptor: the proxy's channel, for JOB_SOCKET */
+    JOB_SOCKET,  /* asks for a new TCP socket in the sandbox's network; the answer carries it */
 
     /* From init. */
     JOB_TERMINAL, /* descriptor: the master side of the job's terminal */

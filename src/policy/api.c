@@ -2,9 +2,7 @@
 
 #include "base/error.h"
 
-#include <arpa/inet.h>
 #include <fnmatch.h>
-#include <strings.h>
 
 const struct api apis[API_COUNT] = {
     {
@@ -65,41 +63,11 @@ bool api_allows(const struct api *api, const char *method, const char *path)
     return false;
 }
 
-int origin_parse(const char *url, struct origin *origin)
+int api_parse_url(const char *text, struct url *url)
 {
-    struct origin parsed = {.tls = strncasecmp(url, "https://", 8) == 0};
-    if (!parsed.tls && strncasecmp(url, "http://", 7) != 0)
-        return fail("a model's URL must begin with https:// or http://");
-    const char *host = strchr(url, '/') + 2;
-    if (host[strcspn(host, "@/")] == '@')
-        return fail("a model's URL must not hold a user name or password; give it a key instead");
-
-    size_t length =
-        *host == '[' ? strspn(host + 1, "0123456789abcdefABCDEF:.") + 2 : strspn(host, ALPHANUMERIC "-._");
-    if (length == 0 || length >= sizeof parsed.host || (*host == '[' && host[length - 1] != ']'))
-        return fail("a model's URL needs a host name or an address");
-    memcpy(parsed.host, host, length);
-
-    const char *rest = host + length;
-    unsigned long port = parsed.tls ? 443 : 80;
-    if (*rest == ':') {
-        size_t digits = strspn(rest + 1, "0123456789");
-        port = digits ? strtoul(rest + 1, NULL, 10) : 0;
-        rest += digits + 1;
-    }
-    if (port == 0 || port > UINT16_MAX)
-        return fail("a model's URL needs a port from 1 to 65535");
-    if (*rest && (*rest != '/' || rest[strspn(rest, ALPHANUMERIC "/-._~%:")] != '\0'))
+    if (url_parse(text, url) < 0)
+        return -1;
+    if (url->path[strspn(url->path, ALPHANUMERIC "/-._~%:")] != '\0')
         return fail("a model's URL may have a plain path after its host, and nothing else");
-    parsed.port = (uint16_t)port;
-    *origin = parsed;
     return 0;
-}
-
-bool origin_is_loopback(const struct origin *origin)
-{
-    struct in_addr address;
-    if (inet_pton(AF_INET, origin->host, &address) == 1)
-        return ntohl(address.s_addr) >> 24 == 127;
-    return strcasecmp(origin->host, "localhost") == 0 || streq(origin->host, "[::1]");
 }

@@ -1,7 +1,7 @@
 /* The model APIs: one row each, read by the policy, the supervisor and the proxy. */
 #pragma once
 
-#include "base/mem.h"
+#include "policy/url.h"
 
 struct api {
     const char *name;
@@ -22,14 +22,5 @@ extern const struct api apis[API_COUNT];
 /* Describes its error. */
 const struct api *api_named(const char *name);
 bool api_allows(const struct api *api, const char *method, const char *path);
-
-/* The parts of a model's URL. */
-struct origin {
-    bool tls;
-    char host[256];
-    uint16_t port;
-};
-
-/* Accepts http(s)://HOST[:PORT][/PATH], and describes its error. */
-int origin_parse(const char *url, struct origin *origin);
-bool origin_is_loopback(const struct origin *origin);
+/* A model's base URL. Describes its error. */
+int api_parse_url(const char *text, struct url *url);

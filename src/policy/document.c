@@ -6,10 +6,10 @@
 #include <yaml.h>
 
 enum {
-    MOST_BYTES = 1 << 20,
     MOST_DEPTH = 32,
     MOST_WEIGHT = 4 << 20,
     MOST_KEYS = 1024,
+    MOST_ITEMS = 4096,
     MOST_ANCHORS = 1024,
     NODE_WEIGHT = 64,
 };
@@ -19,19 +19,76 @@ struct reader {
     yaml_event_t event;
     struct document *document;
     const char *bytes;
+    size_t length;
     struct node *anchored[MOST_ANCHORS];
     size_t anchor_count;
 };
 
+char *node_place(const struct node *node)
+{
+    return xformat("%s:%zu:%zu", node->document->file, node->line, node->column);
+}
+
 int node_blame(const struct node *node)
 {
-    return fail_context("%s:%zu:%zu", node->file, node->line, node->column);
+    AUTO_FREE char *place = node_place(node);
+    return fail_context("%s", place);
+}
+
+const struct node *node_member(const struct node *map, const char *key)
+{
+    for (size_t i = 0; map->kind == NODE_MAP && i < map->count; i += 2)
+        if (streq(map->children[i]->text, key))
+            return map->children[i + 1];
+    return NULL;
+}
+
+/* What comes along when text is copied from a page or a chat, and looks right. */
+static const struct stray {
+    const char *bytes, *name, *remedy;
+} strays[] = {
+    {"\xc2\xa0", "a non-breaking space", "Type an ordinary space in its place."},
+    {"\xe2\x80\xaf", "a non-breaking space", "Type an ordinary space in its place."},
+    {"\xe2\x80\x8b", "a zero-width space", "Delete it."},
+    {"\xe2\x80\x9c", "a curly quote", "Type a straight one in its place."},
+    {"\xe2\x80\x98", "a curly quote", "Type a straight one in its place."},
+    {"```", "a Markdown fence", "Delete the lines with ``` on them."},
+};
+
+static const struct stray *stray_in(const char *text, size_t length)
+{
+    FOR_EACH (stray, strays)
+        if (memmem(text, length, stray->bytes, strlen(stray->bytes)))
+            return stray;
+    return NULL;
+}
+
+/* libyaml may notice only on the line after the one that is wrong. */
+static void blame_strays(const struct reader *reader, size_t line)
+{
+    const char *at = reader->bytes, *end = at + reader->length;
+    for (size_t number = 1; at < end && number <= line; number++) {
+        const char *next = memchr(at, '\n', (size_t)(end - at)) ?: end;
+        const struct stray *stray = number + 1 >= line ? stray_in(at, (size_t)(next - at)) : NULL;
+        if (stray)
+            fail_remedy("Line %zu has %s. %s", number, stray->name, stray->remedy);
+        at = next + (next < end);
+    }
+}
+
+int node_check_plain(const struct node *node)
+{
+    const struct stray *stray = node->kind == NODE_SCALAR ? stray_in(node->text, strlen(node->text)) : NULL;
+    if (!stray)
+        return 0;
+    node_fail(node, "'%s' has %s", node->text, stray->name);
+    return fail_remedy("%s", stray->remedy);
 }
 
 static int syntax_error(const struct reader *reader)
 {
     const yaml_parser_t *parser = &reader->parser;
-    struct node place = {.file = reader->document->file,
+    struct node place = {.document = reader->document,
                          .line = parser->problem_mark.line + 1,
                          .column = parser->problem_mark.column + 1};
     if (parser->error == YAML_READER_ERROR) { /* these come with an offset only */
@@ -44,6 +101,9 @@ static int syntax_error(const struct reader *reader)
     }
     node_fail(&place, "%s%s%s", parser->problem ?: "this is not YAML", parser->context ? " " : "",
               parser->context ?: "");
+    blame_strays(reader, place.line);
+    if (parser->context && strstr(parser->context, "an alias"))
+        fail_remedy("If it is a pattern, put it in quotes.");
     if (parser->buffer.pointer && *parser->buffer.pointer == '\t')
         fail_remedy("YAML is indented with spaces, not tabs.");
     return -1;
@@ -60,7 +120,7 @@ static struct node *new_node(struct reader *reader)
     struct document *document = reader->document;
     struct node *node = xcalloc(1, sizeof *node);
     *APPEND(document->nodes, document->count) = node;
-    node->file = document->file;
+    node->document = document;
     node->line = reader->event.start_mark.line + 1;
     node->column = reader->event.start_mark.column + 1;
     node->weight = NODE_WEIGHT;
@@ -80,11 +140,15 @@ static int adopt(struct node *parent, struct node *child)
     if (parent->kind == NODE_MAP && parent->count % 2 == 0) {
         if (child->kind != NODE_SCALAR)
             return node_fail(child, "a key must be a plain word");
+        if (node_check_plain(child) < 0)
+            return -1;
         if (parent->count / 2 == MOST_KEYS)
             return node_fail(child, "a map may have at most %d keys", MOST_KEYS);
         if (has_key(parent, child->text))
             return node_fail(child, "duplicate key '%s'", child->text);
     }
+    if (parent->count == MOST_ITEMS)
+        return node_fail(child, "a list may have at most %d items", MOST_ITEMS);
     *APPEND(parent->children, parent->count) = child;
     parent->weight += child->weight;
     return parent->weight > MOST_WEIGHT ? node_fail(parent, "this is too large once aliases are expanded")
@@ -232,6 +296,7 @@ int document_parse(struct document *document, const char *file, const char *byte
     AUTO_FREE struct reader *reader = xcalloc(1, sizeof *reader);
     reader->document = document;
     reader->bytes = bytes;
+    reader->length = length;
     document->file = xstrdup(file);
     if (!yaml_parser_initialize(&reader->parser))
         must_exist(NULL);
@@ -245,7 +310,7 @@ int document_parse(struct document *document, const char *file, const char *byte
 int document_load(struct document *document, const char *file)
 {
     AUTO_BUF struct buf text = {0};
-    if (read_file(AT_FDCWD, file, &text, MOST_BYTES) < 0)
+    if (read_file(AT_FDCWD, file, &text, DOCUMENT_MOST_BYTES) < 0)
         return errno == EFBIG ? fail("%s is larger than 1 MiB", file) : fail_errno("cannot read %s", file);
     return document_parse(document, file, buf_text(&text), text.length);
 }

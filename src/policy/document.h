@@ -6,6 +6,8 @@
 
 #include "base/buf.h"
 
+#define DOCUMENT_MOST_BYTES ((size_t)1 << 20)
+
 enum node_kind {
     NODE_NULL,
     NODE_SCALAR,
@@ -15,7 +17,7 @@ enum node_kind {
 
 struct node {
     enum node_kind kind;
-    const char *file;
+    const struct document *document;
     size_t line, column;
     char *text;
     struct node **children; /* in a map, keys and values alternate */
@@ -29,6 +31,7 @@ struct document {
     const struct node *root;
     struct node **nodes;
     size_t count;
+    void *context; /* for the readers of its fields */
 };
 
 #define AUTO_DOCUMENT AUTO(document_free)
@@ -37,11 +40,20 @@ int document_load(struct document *document, const char *file);
 int document_parse(struct document *document, const char *file, const char *bytes, size_t length);
 void document_free(struct document *document);
 
+/* FILE:LINE:COLUMN, to be freed. */
+char *node_place(const struct node *node);
+/* The value of a key, or NULL if `map` lacks it or is no map. */
+const struct node *node_member(const struct node *map, const char *key);
+/* Refuses a word with a character that only looks like the one meant, such as a curly quote. */
+int node_check_plain(const struct node *node);
 /* Puts the node's place in front of the last error, and returns -1. */
 int node_blame(const struct node *node);
 #define node_fail(node, ...) (error_set(0, __VA_ARGS__), (void)node_blame(node), failure())
 
-/* One row for each key that a map may have. `read` gets the address `offset` bytes into the target. */
+/*
+ * One row for each key that a map may have. `read` gets the address `offset` bytes into the target. Without a
+ * `read`, the key is refused, as one of a feature that this version lacks.
+ */
 struct field {
     const char *key;
     int (*read)(const struct node *value, void *target);

@@ -17,6 +17,8 @@ int node_expect(const struct node *node, enum node_kind kind)
     };
     if (node->kind == kind)
         return 0;
+    if (node_check_plain(node) < 0)
+        return -1;
     if (node->kind == NODE_SCALAR)
         return node_fail(node, "expected %s, but found '%s'", names[kind], node->text);
     return node_fail(node, "expected %s, but found %.*s", names[kind], (int)strcspn(names[node->kind], ","),
@@ -29,21 +31,14 @@ static int unknown_key(const struct node *key, const struct field *fields, size_
     AUTO_STRV struct strv known = {0};
     for (size_t i = 0; i < count; i++) {
         suggestion_offer(&suggestion, fields[i].key);
-        strv_add(&known, fields[i].key);
+        if (fields[i].read)
+            strv_add(&known, fields[i].key);
     }
     node_fail(key, "unknown key '%s'", key->text);
     if (suggestion.best)
         return fail_remedy("Did you mean '%s'?", suggestion.best);
     AUTO_FREE char *list = strv_join(&known, ", ");
     return fail_remedy("This version of cordon knows these keys here: %s.", list);
-}
-
-static const struct node *value_of(const struct node *map, const char *key)
-{
-    for (size_t i = 0; i < map->count; i += 2)
-        if (streq(map->children[i]->text, key))
-            return map->children[i + 1];
-    return NULL;
 }
 
 int read_fields(const struct node *map, const struct field *fields, size_t count, void *target)
@@ -56,13 +51,18 @@ int read_fields(const struct node *map, const struct field *fields, size_t count
             row++;
         if (row == count)
             return unknown_key(map->children[i], fields, count);
+        if (!fields[row].read) {
+            node_fail(map->children[i], "this version of cordon does not have '%s'", fields[row].key);
+            return fail_remedy(
+                "It will not run without enforcing it. Remove the key, or use a later version.");
+        }
     }
     /* In the table's order, so that a row can rely on those above it. */
     for (const struct field *field = fields; field < fields + count; field++) {
-        const struct node *value = value_of(map, field->key);
+        const struct node *value = node_member(map, field->key);
         if (!value && field->required)
             return node_fail(map, "the key '%s' is missing", field->key);
-        if (value && field->read(value, (char *)target + field->offset) < 0)
+        if (value && field->read && field->read(value, (char *)target + field->offset) < 0)
             return -1;
     }
     return 0;
@@ -96,7 +96,7 @@ int read_texts(const struct node *value, void *target)
     if (node_expect(value, NODE_LIST) < 0)
         return -1;
     for (size_t i = 0; i < value->count; i++) {
-        if (node_expect(value->children[i], NODE_SCALAR) < 0)
+        if (node_expect(value->children[i], NODE_SCALAR) < 0 || node_check_plain(value->children[i]) < 0)
             return -1;
         strv_add(target, value->children[i]->text);
     }
@@ -108,8 +108,9 @@ int read_version(const struct node *value, void *target)
     (void)target;
     if (node_expect(value, NODE_SCALAR) < 0)
         return -1;
-    return streq(value->text, "1") ? 0
-                                   : node_fail(value, "this cordon reads version 1, not '%s'", value->text);
+    return streq(value->text, "1") || streq(value->text, "1.0")
+               ? 0
+               : node_fail(value, "this cordon reads version 1, not '%s'", value->text);
 }
 
 int check_variable_name(const char *name)

@@ -7,16 +7,19 @@
 #include <strings.h>
 
 const struct limit_info limit_table[LIMIT_COUNT] = {
-    [LIMIT_WALL_TIME] = {"wall_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
-    [LIMIT_IDLE_TIME] = {"idle_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
-    [LIMIT_CPU_TIME] = {"cpu_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true},
-    [LIMIT_CPUS] = {"cpus", UNIT_CORES, 10, 65536000, UNLIMITED, false},
-    [LIMIT_MEMORY] = {"memory", UNIT_SIZE, 1 << 20, UNLIMITED, LIMIT_AUTOMATIC, true},
-    [LIMIT_PROCESSES] = {"processes", UNIT_COUNT, 1, 4000000, 4096, true},
-    [LIMIT_DISK] = {"disk", UNIT_SIZE, 256 << 10, UNLIMITED, LIMIT_AUTOMATIC, true},
-    [LIMIT_OUTPUT] = {"output", UNIT_SIZE, 1, UNLIMITED, UNLIMITED, true},
-    [LIMIT_PARALLEL_RUNS] = {"parallel_runs", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, false},
-    [LIMIT_QUEUED_RUNS] = {"queued_runs", UNIT_COUNT, 0, UNLIMITED, UNLIMITED, false},
+    [LIMIT_WALL_TIME] = {"wall_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_IDLE_TIME] = {"idle_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_CPU_TIME] = {"cpu_time", UNIT_DURATION, MILLISECOND, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_CPUS] = {"cpus", UNIT_CORES, 10, 65536000, UNLIMITED, false, false},
+    [LIMIT_MEMORY] = {"memory", UNIT_SIZE, 1 << 20, UNLIMITED, LIMIT_AUTOMATIC, true, false},
+    [LIMIT_PROCESSES] = {"processes", UNIT_COUNT, 1, 4000000, 4096, true, false},
+    [LIMIT_DISK] = {"disk", UNIT_SIZE, 256 << 10, UNLIMITED, LIMIT_AUTOMATIC, true, false},
+    [LIMIT_OUTPUT] = {"output", UNIT_SIZE, 1, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_PARALLEL_RUNS] = {"parallel_runs", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, false, false},
+    [LIMIT_QUEUED_RUNS] = {"queued_runs", UNIT_COUNT, 0, UNLIMITED, UNLIMITED, false, false},
+    [LIMIT_REQUESTS] = {"requests", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, true, true},
+    [LIMIT_UPLOAD] = {"upload", UNIT_SIZE, 1, UNLIMITED, UNLIMITED, true, true},
+    [LIMIT_PARALLEL_REQUESTS] = {"parallel_requests", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, false, true},
 };
 
 void limits_set_defaults(struct amounts *limits)

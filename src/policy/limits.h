@@ -15,6 +15,9 @@ enum limit {
     LIMIT_OUTPUT,
     LIMIT_PARALLEL_RUNS,
     LIMIT_QUEUED_RUNS,
+    LIMIT_REQUESTS,
+    LIMIT_UPLOAD,
+    LIMIT_PARALLEL_REQUESTS,
     LIMIT_COUNT,
 };
 
@@ -26,6 +29,7 @@ struct limit_info {
     enum unit unit;
     uint64_t least, most, usual;
     bool measured; /* it has a place in a record's usage */
+    bool by_proxy;
 };
 
 extern const struct limit_info limit_table[LIMIT_COUNT];

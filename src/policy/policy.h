@@ -1,35 +1,25 @@
 /*
- * The policy of one run, built in layers: policy_init, then a file, then flags, then the agent's profile.
- * Functions describe their errors.
+ * The policy of one run, built in layers: policy_start, a file, flags, and policy_finish, which holds the
+ * result under the administrator's ceiling. Functions describe their errors.
  */
 #pragma once
 
 #include "policy/api.h"
-#include "policy/limits.h"
+#include "policy/role.h"
 
-/* At most one of these is set. With none, the model takes no key. */
-struct key_source {
-    char *env;
-    char *file;
-    struct strv command;
-};
+#define CEILING_FILE "/etc/cordon/policy.yaml"
+#define PROJECT_POLICY "cordon.yaml"
+#define PROXY_PORT 28787 /* on the sandbox's loopback */
 
+/* In these, `fixed` means that the ceiling set it, and no later layer may change it. */
 struct model {
     char *name;
     const struct api *api;
     char *url;
-    char *ca; /* a file of certificates to trust in place of the system's */
-    struct key_source key;
-    bool declared; /* by the policy file, as opposed to built in */
-};
-
-struct role {
-    struct strv models;
-    bool models_listed; /* even as an empty list; then no profile adds to it */
-    struct amounts limits;
-    struct strv read; /* absolute paths */
-    struct strv hide; /* patterns */
-    struct strv env;  /* NAME=VALUE */
+    char *ca;              /* a file of certificates to trust in place of the system's */
+    struct key_source key; /* with no source, the model takes no key */
+    char *origin;          /* NULL if it is built in, and no file mentions it */
+    bool fixed;
 };
 
 struct audit_settings {
@@ -38,34 +28,73 @@ struct audit_settings {
     struct strv command;
 };
 
+/* A proxy between cordon's and the network. */
+struct outer_proxy {
+    char *url;             /* NULL for none */
+    char *ca;              /* certificates to trust besides the system's */
+    struct key_source key; /* USER:PASSWORD */
+    struct strv except;    /* names and domains to reach directly */
+    char *origin;          /* NULL if no file mentions it */
+    bool fixed;
+};
+
 struct policy {
     struct audit_settings audit;
+    struct {
+        char *signing_key, *syslog, *command;
+    } audit_origins;
+    struct outer_proxy proxy;
     struct model *models;
     size_t model_count;
     struct role role;
+    struct role ceiling; /* what has no origin there is not bounded */
+    bool has_ceiling;
+
+    char *file;
+    struct strv roles;                    /* that the file names */
+    struct strv key_files, key_variables; /* of every role: none may enter any sandbox */
 };
 
 #define AUTO_POLICY AUTO(policy_free)
 
-void policy_init(struct policy *policy);
+/* The built-in defaults for a role. */
+void policy_init(struct policy *policy, const char *role);
+/* The same, and the ceiling if there is one. */
+int policy_start(struct policy *policy, const char *role);
 void policy_free(struct policy *policy);
-int policy_load(struct policy *policy, const char *file);
-/* Refuses to go on if there is a policy that would otherwise be ignored. */
-int policy_check_unread(const char *project, bool file_was_named);
+
+struct policy_source {
+    const char *file;
+    const struct buf *text; /* NULL to read the file */
+    bool is_ceiling;
+    /* For a project's own policy. What it names in the project must stay there, and may have to be pinned. */
+    const char *project;
+    const char *copies;  /* where the trusted copies are, or NULL to name the project's files */
+    struct strv *pinned; /* gets the scripts and certificates, relative to the project; may be NULL */
+};
+
+int policy_read(struct policy *policy, const struct policy_source *source);
+
+/* These take a flag's value. */
+int policy_flag_model(struct policy *policy, const char *name);
+int policy_flag_limit(struct policy *policy, const char *assignment);
+int policy_flag_variable(struct policy *policy, const char *assignment);
+int policy_flag_read(struct policy *policy, const char *path);
+int policy_flag_allow(struct policy *policy, const char *target);
+int policy_flag_isolation(struct policy *policy, const char *name);
+int policy_flag_signing_key(struct policy *policy, const char *path);
+
+/* `api` is that of the command's profile, or NULL. The role gets such a model unless it lists its own. */
+int policy_finish(struct policy *policy, const struct api *api);
+int ceiling_impose(struct policy *policy);
+
+bool is_from_ceiling(const char *origin);
 
 struct model *policy_model(const struct policy *policy, const char *name);
-int policy_grant_model(struct policy *policy, const char *name);
-/* Grants a model with this API, unless the role has one, or lists its models. */
-int policy_grant_api(struct policy *policy, const struct api *api);
-/* These take a flag's value. */
-int policy_set_limit(struct policy *policy, const char *assignment);
-int policy_set_variable(struct policy *policy, const char *assignment);
-int policy_grant_read(struct policy *policy, const char *path);
-int policy_set_signing_key(struct policy *policy, const char *path);
+int policy_grant_model(const struct policy *policy, struct role *role, const char *name, const char *origin);
 
 /* What binds the run. It names keys' sources and variables, and holds the value of neither. */
 json_t *policy_to_json(const struct policy *policy);
 
-bool key_source_is_set(const struct key_source *key);
-void key_source_free(struct key_source *key);
 void audit_settings_free(struct audit_settings *settings);
+void outer_proxy_free(struct outer_proxy *proxy);

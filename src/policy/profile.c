@@ -30,12 +30,22 @@ static int read_files(const struct node *value, void *target)
     return 0;
 }
 
+static int read_home_path(const struct node *value, void *target)
+{
+    if (read_text(value, target) < 0)
+        return -1;
+    return path_is_plain(value->text)
+               ? 0
+               : node_fail(value, "'%s' is not a path below the home directory", value->text);
+}
+
 int profile_find(struct profile *profile, const char *command)
 {
     static const struct field fields[] = {
         {"version", read_version, 0, true},
         {"api", read_api, offsetof(struct profile, api), true},
         {"env", read_variables, offsetof(struct profile, env), false},
+        {"briefing", read_home_path, offsetof(struct profile, briefing), true},
         {"files", read_files, offsetof(struct profile, files), false},
     };
     AUTO_FREE char *dir = shipped_file("profiles");
@@ -52,6 +62,7 @@ int profile_find(struct profile *profile, const char *command)
 void profile_free(struct profile *profile)
 {
     free(profile->name);
+    free(profile->briefing);
     strv_free(&profile->env);
     strv_free(&profile->files);
     *profile = (struct profile){0};

@@ -1,87 +1,14 @@
-/* The keys of a policy file. */
-#include "policy/policy.h"
+/* The top of a policy file: models, roles and the audit log. */
+#include "policy/schema.h"
 
-#include "base/error.h"
-#include "base/path.h"
-#include "policy/document.h"
-
-#include <unistd.h>
-
-/* A relative path in a policy starts from the policy's own directory. */
-static int read_path(const struct node *value, void *target)
+int check_name(const struct node *name, const char *kind)
 {
-    char **path = target;
-    AUTO_FREE char *text = NULL;
-    AUTO_FREE char *here = getcwd(NULL, 0);
-    if (!here)
-        return fail_errno("cannot find the current directory");
-    if (read_text(value, &text) < 0)
-        return -1;
-    AUTO_FREE char *file = path_absolute(value->file, here);
-    AUTO_FREE char *dir = path_parent(file);
-    free(*path);
-    *path = path_absolute(text, dir);
+    const char *text = name->text;
+    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
+    if (length == 0 || length > 64 || text[length] || *text == '.')
+        return node_fail(name, "a %s's name is up to 64 letters, digits, '_', '-' and '.', not '%s'", kind,
+                         text);
     return 0;
-}
-
-static int read_paths(const struct node *value, void *target)
-{
-    if (node_expect(value, NODE_LIST) < 0)
-        return -1;
-    for (size_t i = 0; i < value->count; i++) {
-        char *path = NULL;
-        if (read_path(value->children[i], &path) < 0)
-            return -1;
-        strv_take(target, path);
-    }
-    return 0;
-}
-
-static int read_patterns(const struct node *value, void *target)
-{
-    if (read_texts(value, target) < 0)
-        return -1;
-    for (size_t i = 0; i < value->count; i++) {
-        AUTO_STRV struct strv parts = {0};
-        const char *text = value->children[i]->text;
-        strv_split(&parts, text, "/");
-        if (parts.count == 0 || *text == '!' || strv_contains(&parts, ".") || strv_contains(&parts, ".."))
-            return node_fail(value->children[i], "'%s' is not a pattern such as \"*.key\" or \"secrets/**\"",
-                             text);
-    }
-    return 0;
-}
-
-static int read_key_variable(const struct node *value, void *target)
-{
-    if (read_text(value, target) < 0)
-        return -1;
-    /* Not echoed: a likely mistake is to put the key itself here. */
-    return check_variable_name(value->text) < 0 ? node_fail(value, "'env' takes the name of a variable") : 0;
-}
-
-static int read_command(const struct node *value, void *target)
-{
-    struct strv *command = target;
-    if (read_texts(value, command) < 0)
-        return -1;
-    if (command->count == 0)
-        return node_fail(value, "the command is empty");
-    return strchr(command->items[0], '/') ? read_path(value->children[0], &command->items[0]) : 0;
-}
-
-static int read_key(const struct node *value, void *target)
-{
-    static const struct field fields[] = {
-        {"env", read_key_variable, offsetof(struct key_source, env), false},
-        {"file", read_path, offsetof(struct key_source, file), false},
-        {"command", read_command, offsetof(struct key_source, command), false},
-    };
-    if (value->kind != NODE_MAP || value->count != 2)
-        return node_fail(value,
-                         "say where the key is, with one of {env: NAME}, {file: PATH} or {command: [...]}");
-    key_source_free(target);
-    return read_fields(value, fields, COUNT(fields), target);
 }
 
 static int read_api(const struct node *value, void *target)
@@ -93,39 +20,52 @@ static int read_api(const struct node *value, void *target)
     if (!api)
         return node_blame(value);
     if (model->api && model->api != api)
-        return node_fail(value, "the built-in model '%s' cannot change its API", model->name);
+        return node_fail(value, "the model '%s' speaks the %s API, and cannot change it", model->name,
+                         model->api->name);
     model->api = api;
     return 0;
 }
 
+static int check_not_fixed(const struct node *value, bool fixed)
+{
+    return fixed ? node_fail(value, "the administrator's ceiling, " CEILING_FILE ", has set this already")
+                 : 0;
+}
+
 static int read_url(const struct node *value, void *target)
 {
-    struct origin origin;
-    if (read_text(value, target) < 0)
+    struct model *model = target;
+    struct url url;
+    if (check_not_fixed(value, model->fixed) < 0 || read_text(value, &model->url) < 0)
         return -1;
-    return origin_parse(value->text, &origin) < 0 ? node_blame(value) : 0;
+    return api_parse_url(value->text, &url) < 0 ? node_blame(value) : 0;
+}
+
+static int read_model_ca(const struct node *value, void *target)
+{
+    struct model *model = target;
+    return check_not_fixed(value, model->fixed) < 0 ? -1 : read_pinned_path(value, &model->ca);
 }
 
 static int read_model(const struct node *name, const struct node *value, struct policy *policy)
 {
     static const struct field fields[] = {
-        {"api", read_api, 0, false},
-        {"url", read_url, offsetof(struct model, url), false},
-        {"ca", read_path, offsetof(struct model, ca), false},
-        {"key", read_key, offsetof(struct model, key), false},
+        {"api", read_api, 0, false},     {"url", read_url, 0, false},
+        {"ca", read_model_ca, 0, false}, {"key", read_key, offsetof(struct model, key), false},
+        {"prices", NULL, 0, false},
     };
-    const char *text = name->text;
-    size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.");
-    if (length == 0 || length > 64 || text[length] || *text == '.')
-        return node_fail(name, "a model's name is up to 64 letters, digits, '_', '-' and '.', not '%s'",
-                         text);
-
-    struct model *model = policy_model(policy, text);
+    if (check_name(name, "model") < 0)
+        return -1;
+    struct model *model = policy_model(policy, name->text);
     if (!model) {
         model = APPEND(policy->models, policy->model_count);
-        model->name = xstrdup(text);
+        model->name = xstrdup(name->text);
     }
-    model->declared = true;
+    bool is_ceiling = reading_of(value)->source->is_ceiling;
+    if (is_ceiling) /* the user's variable has no say in what the ceiling means */
+        free(TAKE(model->url));
+    free(model->origin);
+    model->origin = node_place(name);
     if (read_fields(value, fields, COUNT(fields), model) < 0)
         return -1;
     if (!model->api)
@@ -136,6 +76,7 @@ static int read_model(const struct node *name, const struct node *value, struct 
         if (!key_source_is_set(&model->key))
             model->key.env = xstrdup(model->api->key_variable);
     }
+    model->fixed |= is_ceiling;
     return 0;
 }
 
@@ -149,47 +90,52 @@ static int read_models(const struct node *value, void *policy)
     return 0;
 }
 
-static int read_granted_models(const struct node *value, void *target)
+static int read_defaults(const struct node *value, void *target)
 {
     struct policy *policy = target;
-    AUTO_STRV struct strv names = {0};
-    if (read_texts(value, &names) < 0)
+    if (reading_of(value)->source->is_ceiling)
+        return read_role(value, &policy->ceiling);
+    if (read_role(value, &policy->role) < 0)
         return -1;
-    policy->role.models_listed = true;
-    for (size_t i = 0; i < names.count; i++)
-        if (policy_grant_model(policy, names.items[i]) < 0)
-            return node_blame(value->children[i]);
+    role_take_definition(&policy->role);
     return 0;
 }
 
-static int read_limits(const struct node *value, void *target)
+static int check_not_lowered(const struct node *value, const struct role *role)
 {
-    struct amounts *limits = target;
-    if (node_expect(value, NODE_MAP) < 0)
-        return -1;
+    bool is_poc = role->choices[CHOICE_CAPABILITY] == CAPABILITY_POC;
+    const struct node *isolation = node_member(value, "isolation");
+    if (is_poc && isolation && role->choices[CHOICE_ISOLATION] != ISOLATION_VM)
+        return node_fail(isolation, "the capability poc needs a VM, and nothing lowers that");
+    if (is_poc || !streq(role->name, "validation"))
+        return 0;
+    node_fail(node_member(value, "capability") ?: value,
+              "validation has the capability poc, and nothing lowers that");
+    return fail_remedy("For other work, define a role of your own.");
+}
+
+/* Every role is read, so that a mistake in one shows whichever is run. */
+static int read_roles(const struct node *value, void *target)
+{
+    struct policy *policy = target;
+    bool is_ceiling = reading_of(value)->source->is_ceiling;
+    if (value->kind == NODE_NULL || node_expect(value, NODE_MAP) < 0)
+        return value->kind == NODE_NULL ? 0 : -1;
     for (size_t i = 0; i < value->count; i += 2) {
-        const struct node *name = value->children[i], *amount = value->children[i + 1];
-        int limit = limit_named(name->text);
-        if (limit < 0)
-            return node_blame(name);
-        if (node_expect(amount, NODE_SCALAR) < 0)
+        const struct node *name = value->children[i], *fields = value->children[i + 1];
+        AUTO_ROLE struct role other;
+        role_init(&other, name->text);
+        role_take_definition(&other);
+        struct role *role = !streq(name->text, policy->role.name) ? &other
+                            : is_ceiling                          ? &policy->ceiling
+                                                                  : &policy->role;
+        if (check_name(name, "role") < 0 || read_role(fields, role) < 0 ||
+            (!is_ceiling && check_not_lowered(fields, role) < 0))
             return -1;
-        if (limit_parse((enum limit)limit, amount->text, &limits->of[limit]) < 0)
-            return node_blame(amount);
+        if (!is_ceiling)
+            strv_add(&policy->roles, name->text);
     }
     return 0;
-}
-
-static int read_defaults(const struct node *value, void *policy)
-{
-    static const struct field fields[] = {
-        {"models", read_granted_models, 0, false},
-        {"limits", read_limits, offsetof(struct policy, role.limits), false},
-        {"read", read_paths, offsetof(struct policy, role.read), false},
-        {"hide", read_patterns, offsetof(struct policy, role.hide), false},
-        {"env", read_variables, offsetof(struct policy, role.env), false},
-    };
-    return read_fields(value, fields, COUNT(fields), policy);
 }
 
 static int read_audit(const struct node *value, void *target)
@@ -199,19 +145,38 @@ static int read_audit(const struct node *value, void *target)
         {"syslog", read_boolean, offsetof(struct audit_settings, syslog), false},
         {"command", read_command, offsetof(struct audit_settings, command), false},
     };
-    return read_fields(value, fields, COUNT(fields), target);
+    struct policy *policy = target;
+    char **const origins[] = {&policy->audit_origins.signing_key, &policy->audit_origins.syslog,
+                              &policy->audit_origins.command};
+    for (size_t i = 0; i < COUNT(fields); i++) {
+        const struct node *member = node_member(value, fields[i].key);
+        if (member && check_not_fixed(member, *origins[i] != NULL) < 0)
+            return -1;
+        if (member)
+            *origins[i] = node_place(member);
+    }
+    return read_fields(value, fields, COUNT(fields), &policy->audit);
 }
 
-int policy_load(struct policy *policy, const char *file)
+int policy_read(struct policy *policy, const struct policy_source *source)
 {
     static const struct field fields[] = {
         {"version", read_version, 0, true},
         {"models", read_models, 0, false},
         {"defaults", read_defaults, 0, false},
-        {"audit", read_audit, offsetof(struct policy, audit), false},
+        {"roles", read_roles, 0, false},
+        {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},
+        {"audit", read_audit, 0, false},
+        {"environment", NULL, 0, false},
+        {"services", NULL, 0, false},
+        {"flows", NULL, 0, false},
     };
-    AUTO_DOCUMENT struct document document = {0};
-    if (document_load(&document, file) < 0)
+    AUTO_DOCUMENT struct document document = {.context = &(struct reading){policy, source}};
+    if ((source->text
+             ? document_parse(&document, source->file, source->text->data ?: "", source->text->length)
+             : document_load(&document, source->file)) < 0)
         return -1;
+    if (!source->is_ceiling)
+        policy->file = xstrdup(source->file);
     return read_fields(document.root, fields, COUNT(fields), policy);
 }

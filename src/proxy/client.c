@@ -1,241 +1,244 @@
 #include "proxy/client.h"
 
-#include "base/json.h"
-#include "proxy/protocol.h"
-#include "proxy/upstream.h"
+#include "base/fd.h"
+#include "proxy/egress/egress.h"
+#include "proxy/egress/tunnel.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
-#include <event2/listener.h>
-#include <netinet/tcp.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <ctype.h>
+
+#define LONGEST_IDLE (120 * SECOND)
+#define LONGEST_FAREWELL (5 * SECOND)
 
 enum {
-    MOST_CLIENTS = 256,
-    MOST_BODIES = 256 << 20, /* bytes, over all requests */
-    MOST_BUFFERED = 256 << 10,
-    PATIENCE_SECONDS = 60, /* for the rest of a request that has begun */
+    MOST_CLIENTS = 2048,
+    MOST_HELD = 256 << 20,
+    MOST_STEPS = 16, /* in one turn */
 };
 
-struct client {
-    struct bufferevent *stream;
-    struct http_request request;
-    struct verdict verdict;
-    struct upstream *transfer;
-    size_t counted;  /* this request's share of `server.bodies` */
-    unsigned status; /* of the reply that has begun, or 0 */
-    bool chunked;
-    bool closing; /* once the output is written */
-    size_t discarded;
-};
+static size_t clients, most_clients, held;
 
-static struct {
-    struct evconnlistener *listener;
-    const struct routes *routes;
-    size_t clients, bodies;
-} server;
-
-static void report(const struct client *client, uint32_t type, const char *reason)
+void clients_prepare(void)
 {
-    struct proxy_report report = {.status = client->status};
-    const struct route *route = client->verdict.route;
-    snprintf(report.model, sizeof report.model, "%s", route ? route->name : "");
-    snprintf(report.method, sizeof report.method, "%s", client->request.method ?: "");
-    snprintf(report.path, sizeof report.path, "%s", client->verdict.path ?: client->request.path ?: "");
-    snprintf(report.reason, sizeof report.reason, "%s", reason ?: "");
-    /* Nothing goes out that the supervisor has not been told of. */
-    if (message_send_body(PROXY_CHANNEL_FD, type, 0, &report, sizeof report) < 0)
-        _exit(STATUS_ERROR);
+    /* Each client may need a second descriptor, and lookups and the pool need some. */
+    size_t descriptors = (size_t)getdtablesize();
+    most_clients = descriptors < 2 * MOST_CLIENTS + 128 ? descriptors * 2 / 5 : MOST_CLIENTS;
 }
 
-static void forget_request(struct client *client)
+enum step client_enter(struct client *client, enum step (*phase)(struct client *client))
 {
-    server.bodies -= client->counted;
-    http_request_free(&client->request);
-    *client = (struct client){.stream = client->stream, .closing = client->closing};
+    client->phase = phase;
+    client->since = clock_now();
+    return STEP_AGAIN;
+}
+
+void client_set_work(struct client *client, void *work, void (*free_work)(void *work))
+{
+    if (client->work)
+        client->free_work(client->work);
+    client->work = work;
+    client->free_work = free_work;
+}
+
+bool client_read(struct client *client)
+{
+    struct stream *stream = client->stream;
+    if (stream->in.length == 0 && !stream_fill(stream))
+        return false;
+    stream_consume(stream, http_feed(&client->request, stream->in.data, stream->in.length));
+    return true;
+}
+
+int client_hold_body(struct client *client)
+{
+    held += client->request.body.length - client->held;
+    client->held = client->request.body.length;
+    return held > MOST_HELD ? fail("too many large requests are under way") : 0;
+}
+
+static void forget_request(struct client *client, const char *reason)
+{
+    client_set_work(client, NULL, NULL);
+    action_end(&client->action, reason);
+    http_free(&client->request);
+    held -= client->held;
+    client->held = 0;
+}
+
+bool client_has_left(struct client *client)
+{
+    while (client->stream->in.length < STREAM_CHUNK && stream_fill(client->stream))
+        ;
+    return client->stream->ended || client->stream->deaf;
+}
+
+/* A client that is still sending would get a reset, and not the reason, if nobody read on. */
+static enum step say_farewell(struct client *client)
+{
+    struct stream *stream = client->stream;
+    if (!stream_flush(stream)) {
+        client->since = clock_now();
+        return STEP_WAIT;
+    }
+    stream_shut(stream);
+    bool more = stream_fill(stream);
+    stream_consume(stream, stream->in.length);
+    if (stream->ended || task_is_past(&client->task, client->since + LONGEST_FAREWELL))
+        return STEP_DROP;
+    return more ? STEP_AGAIN : STEP_WAIT;
+}
+
+static enum step read_head(struct client *client);
+
+enum step client_finish(struct client *client, bool keep_alive)
+{
+    stream_flush(client->stream); /* first, so that the client need not wait for the rest */
+    forget_request(client, NULL);
+    return client_enter(client, keep_alive ? read_head : say_farewell);
+}
+
+/* The form is one that the clients of all the model APIs can show. */
+static void add_model_error(struct buf *body, unsigned status, const char *message)
+{
+    const char *type = status == 401   ? "authentication_error"
+                       : status == 402 ? "billing_error"
+                       : status == 403 ? "permission_error"
+                                       : "api_error";
+    json_auto_t *json = json_pack("{s:s, s:{s:s, s:i, s:o}}", "type", "error", "error", "type", type, "code",
+                                  (int)status, "message", json_text(message));
+    json_add_line(body, json);
+}
+
+static void send_error(struct client *client, unsigned status, bool worth_retrying)
+{
+    bool as_json = client->action.report.traffic == TRAFFIC_MODEL;
+    AUTO_FREE char *message = xformat("cordon: %s", last_error()->message);
+    AUTO_BUF struct buf body = {0};
+    if (as_json)
+        add_model_error(&body, status, message);
+    else
+        buf_printf(&body, "%s\n", message);
+    /* Of an answer to CONNECT, most clients show only the first line. */
+    for (char *at = message; *at; at++)
+        *at = (char)(isprint((unsigned char)*at) ? *at : '?');
+    bool headless = client->request.method && streq(client->request.method, "HEAD");
+    AUTO_FREE char *reply =
+        xformat("HTTP/1.1 %u %s\r\nContent-Type: %s\r\nContent-Length: %zu\r\nX-Should-Retry: %s\r\n"
+                "Connection: close\r\n\r\n%s",
+                status, message, as_json ? "application/json" : "text/plain", body.length,
+                worth_retrying ? "true" : "false", headless ? "" : body.data);
+    stream_puts(client->stream, reply);
+    client->action.report.status = status;
+}
+
+enum step client_refuse_unanswered(struct client *client, enum denial denial)
+{
+    action_refuse(&client->action, denial, last_error()->message);
+    return client_finish(client, false);
+}
+
+/* A reply that has begun can only be cut off. It gets no last chunk, so it cannot be taken for whole. */
+enum step client_refuse(struct client *client, unsigned status, enum denial denial)
+{
+    if (!client->action.report.status)
+        send_error(client, status, status == 503);
+    return client_refuse_unanswered(client, denial);
+}
+
+enum step client_fail(struct client *client, bool worth_retrying)
+{
+    const struct proxy_report *report = &client->action.report;
+    if (*report->model)
+        fail_context("cannot reach model '%s'", report->model);
+    else
+        fail_context("cannot reach %s", report->host);
+    if (!report->status && report->traffic <= TRAFFIC_TUNNEL)
+        send_error(client, 502, worth_retrying);
+    action_end(&client->action, last_error()->message);
+    return client_finish(client, false);
+}
+
+static enum step read_head(struct client *client)
+{
+    struct http_message *request = &client->request;
+    bool had_begun = request->head_bytes > 0;
+    if (!stream_flush(client->stream)) /* it has yet to take the last reply */
+        return STEP_WAIT;
+    if (client_read(client)) {
+        client->since = had_begun ? client->since : clock_now();
+        if (request->stage <= HTTP_HEADERS)
+            return STEP_AGAIN;
+    } else if (client->stream->ended) {
+        return STEP_DROP;
+    } else if (!task_is_past(&client->task, client->since + (had_begun ? CLIENT_PATIENCE : LONGEST_IDLE))) {
+        return STEP_WAIT;
+    } else if (!had_begun) {
+        return STEP_DROP;
+    }
+    client->action.report.traffic = TRAFFIC_HTTP;
+    ACTION_NOTE(&client->action, method, request->method ?: "");
+    if (http_has_head(request))
+        return egress_dispatch(client);
+    fail("%s", request->refusal ?: "the request came too slowly");
+    return client_refuse(client, request->refusal_status ?: 408, DENIAL_OTHER);
 }
 
 static void drop(struct client *client)
 {
-    if (client->transfer) {
-        report(client, PROXY_ANSWER, "the sandbox hung up");
-        upstream_cancel(client->transfer);
-    }
-    forget_request(client);
-    bufferevent_free(client->stream);
+    forget_request(client, "the client hung up");
+    stream_close(client->stream);
+    task_end(&client->task);
     free(client);
-    if (server.clients-- == MOST_CLIENTS)
-        evconnlistener_enable(server.listener);
+    clients--;
 }
 
-static struct evbuffer *output(const struct client *client)
+static void take_turn(struct task *task)
 {
-    return bufferevent_get_output(client->stream);
-}
-
-/* The form is one that the clients of all the APIs can show. */
-static void send_error(struct client *client, unsigned status, const char *reason, bool worth_retrying)
-{
-    const char *type = status == 401   ? "authentication_error"
-                       : status == 403 ? "permission_error"
-                                       : "api_error";
-    AUTO_FREE char *message = xformat("cordon: %s", reason);
-    json_auto_t *json = json_pack("{s:s, s:{s:s, s:i, s:o}}", "type", "error", "error", "type", type, "code",
-                                  (int)status, "message", json_text(message));
-    AUTO_BUF struct buf body = {0};
-    json_add_line(&body, json);
-    bool headless = client->request.method && streq(client->request.method, "HEAD");
-    evbuffer_add_printf(
-        output(client),
-        "HTTP/1.1 %u Refused by cordon\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-        "X-Should-Retry: %s\r\nConnection: close\r\n\r\n%s",
-        status, body.length, worth_retrying ? "true" : "false", headless ? "" : body.data);
-    client->status = status;
-    client->closing = true;
-}
-
-static void refuse(struct client *client, unsigned status, const char *reason)
-{
-    send_error(client, status, reason, status == 503);
-    report(client, PROXY_REFUSAL, reason);
-    forget_request(client);
-}
-
-static void on_head(void *context, unsigned status, const struct strv *headers)
-{
-    struct client *client = context;
-    client->status = status;
-    client->chunked = !client->request.is_http_1_0 && status != 204 && status != 304;
-    evbuffer_add_printf(output(client), "HTTP/1.1 %u %s\r\n", status,
-                        status == 200 ? "OK" : "From the model");
-    STRV_FOR_EACH (line, headers)
-        evbuffer_add_printf(output(client), "%s\r\n", *line);
-    evbuffer_add_printf(output(client), "%s%s\r\n", client->chunked ? "Transfer-Encoding: chunked\r\n" : "",
-                        client->request.keep_alive ? "" : "Connection: close\r\n");
-}
-
-static void on_body(void *context, const char *bytes, size_t length)
-{
-    struct client *client = context;
-    if (client->chunked)
-        evbuffer_add_printf(output(client), "%zx\r\n", length);
-    evbuffer_add(output(client), bytes, length);
-    if (client->chunked)
-        evbuffer_add(output(client), "\r\n", 2);
-}
-
-static bool is_congested(void *context)
-{
-    return evbuffer_get_length(output(context)) > MOST_BUFFERED;
-}
-
-static void on_end(void *context, const char *error, bool worth_retrying)
-{
-    struct client *client = context;
-    AUTO_FREE char *reason =
-        error ? xformat("cannot reach model '%s': %s", client->verdict.route->name, error) : NULL;
-    if (error && !client->status)
-        send_error(client, 502, reason, worth_retrying);
-    else if (!error && client->chunked)
-        evbuffer_add(output(client), "0\r\n\r\n", 5);
-    /* A reply that broke off gets no last chunk, so the client cannot take it for whole. */
-    client->closing = error || !client->request.keep_alive;
-    report(client, PROXY_ANSWER, reason);
-    forget_request(client);
-    bufferevent_trigger(client->stream, EV_READ | EV_WRITE, BEV_TRIG_DEFER_CALLBACKS);
-}
-
-static void advance(struct client *client)
-{
-    static const struct upstream_handlers handlers = {on_head, on_body, is_congested, on_end};
-    struct http_request *request = &client->request;
-    server.bodies += request->body.length - client->counted;
-    client->counted = request->body.length;
-
-    bool head_is_new =
-        request->stage > HTTP_HEADERS && request->stage != HTTP_REFUSED && !client->verdict.path;
-    if (head_is_new)
-        client->verdict = routes_decide(server.routes, request);
-    if (request->stage == HTTP_REFUSED) {
-        refuse(client, request->refusal_status, request->refusal);
-    } else if (client->verdict.status) {
-        refuse(client, client->verdict.status, client->verdict.reason);
-    } else if (server.bodies > MOST_BODIES) {
-        refuse(client, 503, "too many large requests are under way");
-    } else if (request->stage == HTTP_COMPLETE) {
-        report(client, PROXY_REQUEST, NULL);
-        client->transfer = upstream_start(server.routes, &client->verdict, request, &handlers, client);
-    } else if (head_is_new && request->expects_continue) {
-        evbuffer_add_printf(output(client), "HTTP/1.1 100 Continue\r\n\r\n");
-    }
-}
-
-static void on_readable(struct bufferevent *stream, void *context)
-{
-    struct client *client = context;
-    struct evbuffer *input = bufferevent_get_input(stream);
-    while (!client->transfer && !client->closing && !is_congested(client) && evbuffer_get_length(input)) {
-        size_t length = evbuffer_get_contiguous_space(input);
-        const char *bytes = (const char *)evbuffer_pullup(input, (ssize_t)length);
-        evbuffer_drain(input, http_request_feed(&client->request, bytes, length));
-        advance(client);
-    }
-    /* A client that is still sending would get a reset, and not the reason, if nobody read on. */
-    if (client->closing) {
-        client->discarded += evbuffer_get_length(input);
-        evbuffer_drain(input, evbuffer_get_length(input));
-    }
-    if (client->discarded > 2 * HTTP_MOST_BODY) {
+    struct client *client = (struct client *)task;
+    enum step step = STEP_AGAIN;
+    for (int steps = 0; step == STEP_AGAIN && steps < MOST_STEPS; steps++)
+        step = client->phase(client);
+    if (step == STEP_DROP)
         drop(client);
+    else if (step == STEP_AGAIN)
+        task_wake(task);
+}
+
+/* It costs no memory, and is logged at most once a second. */
+static void turn_away(int fd, bool speaks_http)
+{
+    static const char reply[] = "HTTP/1.1 503 cordon: too many connections are open\r\n"
+                                "Content-Length: 0\r\nConnection: close\r\n\r\n";
+    static uint64_t logged_at;
+    char unread[4096];
+    if (speaks_http && send(fd, reply, sizeof reply - 1, MSG_NOSIGNAL) > 0)
+        (void)recv(fd, unread, sizeof unread, 0);
+    close(fd);
+    if (logged_at && clock_now() - logged_at < SECOND)
         return;
-    }
-    bool expecting = client->closing || (!client->transfer && client->request.head_bytes);
-    bufferevent_set_timeouts(stream, expecting ? &(struct timeval){.tv_sec = PATIENCE_SECONDS} : NULL, NULL);
+    logged_at = clock_now();
+    action_refuse(&(struct action){.report = {.traffic = TRAFFIC_HTTP, .status = 503}}, DENIAL_OTHER,
+                  "too many connections are open");
 }
 
-static void on_written(struct bufferevent *stream, void *context)
+static void on_connection(evutil_socket_t listener, short what, void *port)
 {
-    struct client *client = context;
-    if (client->transfer)
-        upstream_resume(client->transfer);
-    else if (client->closing)
-        shutdown(bufferevent_getfd(stream), SHUT_WR);
-    else
-        on_readable(stream, client);
-}
-
-static void on_trouble(struct bufferevent *stream, short what, void *context)
-{
-    struct client *client = context;
-    /* A client that has finished sending may still be waiting for its refusal. */
-    if (what & BEV_EVENT_EOF) {
-        evbuffer_unfreeze(output(client), 1);
-        evbuffer_write(output(client), bufferevent_getfd(stream));
-    }
-    drop(client);
-}
-
-static void on_connection(struct evconnlistener *listener, evutil_socket_t fd, struct sockaddr *address,
-                          int length, void *unused)
-{
-    (void)address;
-    (void)length;
-    (void)unused;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    (void)what;
+    int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0 && clients >= most_clients)
+        turn_away(fd, !port);
+    if (fd < 0 || clients >= most_clients)
+        return;
     struct client *client = xcalloc(1, sizeof *client);
-    client->stream =
-        must_exist(bufferevent_socket_new(evconnlistener_get_base(listener), fd, BEV_OPT_CLOSE_ON_FREE));
-    bufferevent_setcb(client->stream, on_readable, on_written, on_trouble, client);
-    bufferevent_setwatermark(client->stream, EV_READ, 0, MOST_BUFFERED);
-    bufferevent_enable(client->stream, EV_READ | EV_WRITE);
-    if (++server.clients == MOST_CLIENTS) /* others wait in the backlog */
-        evconnlistener_disable(listener);
+    clients++;
+    task_start(&client->task, take_turn);
+    client->stream = stream_open(fd, &client->task);
+    if (port)
+        tunnel_forward(client, port);
+    else
+        client_enter(client, read_head);
 }
 
-int clients_listen(struct event_base *events, int listener, const struct routes *routes)
+void clients_listen(int listener, const struct port *port)
 {
-    server.routes = routes;
-    server.listener = evconnlistener_new(events, on_connection, NULL, LEV_OPT_CLOSE_ON_EXEC, 0, listener);
-    return server.listener ? 0 : fail("cannot accept connections from the sandbox");
+    tasks_watch(listener, on_connection, (void *)port);
 }

@@ -1,9 +1,53 @@
-/* Connections from the sandbox. Each carries one request at a time. */
+/*
+ * A connection to the proxy. It is in one phase at a time, a function that is called until it has to wait.
+ * Each module that can take a connection over supplies its own phases.
+ */
 #pragma once
 
-#include "proxy/model/route.h"
+#include "proxy/account.h"
+#include "proxy/http/message.h"
+#include "proxy/net/stream.h"
 
-#include <event2/event.h>
+/* For what the sandbox has begun to send: a request's head, a TLS greeting, or the next piece of a body. */
+#define CLIENT_PATIENCE (10 * SECOND)
+#define CLIENT_BODY_PATIENCE (60 * SECOND)
 
-/* Describes its error. */
-int clients_listen(struct event_base *events, int listener, const struct routes *routes);
+enum step {
+    STEP_WAIT,
+    STEP_AGAIN,
+    STEP_DROP,
+};
+
+struct client {
+    struct task task; /* first, so that a task leads to its client */
+    struct stream *stream;
+    enum step (*phase)(struct client *client);
+    uint64_t since; /* the phase began, or last got somewhere */
+    struct http_message request;
+    struct action action;
+    struct endpoint bound; /* inside a CONNECT whose requests are read: its target. Else the port is 0 */
+
+    size_t held; /* its share of the memory for whole bodies */
+    void *work;  /* the phase's own, until the request is over */
+    void (*free_work)(void *work);
+};
+
+/* Before the proxy confines itself. */
+void clients_prepare(void);
+/* Takes over `listener`. `port` is NULL for the proxy's own. */
+void clients_listen(int listener, const struct port *port);
+
+enum step client_enter(struct client *client, enum step (*phase)(struct client *client));
+void client_set_work(struct client *client, void *work, void (*free_work)(void *work));
+/* Reads more of the request. Returns whether there was any. */
+bool client_read(struct client *client);
+/* For a body that is kept whole: counts what there is of it so far. Fails if all such bodies are too much. */
+int client_hold_body(struct client *client);
+/* For while the whole request has been read. */
+bool client_has_left(struct client *client);
+
+/* These end the request. The first three give the last error as the reason. */
+enum step client_refuse(struct client *client, unsigned status, enum denial denial);
+enum step client_refuse_unanswered(struct client *client, enum denial denial);
+enum step client_fail(struct client *client, bool worth_retrying);
+enum step client_finish(struct client *client, bool keep_alive);

@@ -8,27 +8,55 @@
 /* A shorter key is a stand-in for a local server, and looking for it would match ordinary words. */
 #define SHORTEST_SECRET 12
 
-/*
- * The proxy starts with these descriptors. The configuration is JSON:
- * {"token": ..., "models": [{"name": ..., "api": ..., "url": ..., "ca": ..., "key": ...}]}
- */
+/* The proxy starts with these descriptors. run/routes.c writes the configuration, as JSON. */
 enum {
     PROXY_CHANNEL_FD = 3,
-    PROXY_LISTENER_FD,
     PROXY_CONFIG_FD,
+    PROXY_GAUGES_FD, /* a struct proxy_gauges, to be mapped */
 };
 
-/* From the proxy, each with a struct proxy_report as its body. */
 enum {
-    PROXY_REQUEST = MESSAGE_FIRST, /* a request is about to go to its model */
-    PROXY_ANSWER,                  /* that request is over */
+    /* To the proxy. */
+    PROXY_LISTEN =
+        MESSAGE_FIRST, /* value: a forwarded port's index, or PROXY_OWN_PORT; descriptor: the socket */
+    PROXY_SOCKETS,     /* descriptor: a channel on which init answers JOB_SOCKET */
+
+    /* From the proxy. */
+    PROXY_AUTHORITY, /* first, if a rule inspects requests. Body: the certificate of the run's CA, as PEM */
+    PROXY_LIMIT,     /* value: the limit that has been reached */
+    /* The body of each of these is a struct proxy_report. */
+    PROXY_REQUEST, /* it is about to go out */
+    PROXY_ANSWER,  /* it is over */
     PROXY_REFUSAL,
 };
 
+#define PROXY_OWN_PORT (-1)
+
+enum traffic {
+    TRAFFIC_MODEL,
+    TRAFFIC_HTTP,
+    TRAFFIC_TUNNEL,
+    TRAFFIC_PORT_OUT,
+    TRAFFIC_PORT_IN,
+    TRAFFIC_KINDS,
+};
+
 struct proxy_report {
+    uint32_t traffic;
     uint32_t status; /* of the reply that the sandbox got */
+    uint32_t denial; /* an enum denial */
+    uint32_t began;  /* there was a PROXY_REQUEST for it */
+    uint64_t sent, received;
     char model[68];
     char method[16];
+    char host[264];   /* HOST:PORT */
+    char address[48]; /* that was connected to */
     char path[256];   /* without the query */
-    char reason[384]; /* why it was refused, or failed; else empty */
+    char reason[512]; /* why it was refused, or failed; else empty */
+};
+
+/* What changes too often for messages, and must still be known if the proxy is killed. */
+struct proxy_gauges {
+    _Atomic uint64_t uploaded;
+    _Atomic uint64_t active_at;
 };

@@ -129,13 +129,14 @@ static int check_story(const struct record *record, const struct story *story)
     static const char *const files[] = AUDIT_OUTPUT_FILES;
     if (check_fields(story->start, record->json,
                      "command command_hex project directory name role principal isolation gate limits "
-                     "policy_digest from") < 0)
+                     "policy_digest from capability inputs") < 0)
         return -1;
     if (!is_final(record))
         return 0;
     /* A supervisor that died just after logging this had not yet put it in the record. */
     bool described = story->sandbox && json_object_size(json_object_get(record->json, "enforced_by"));
-    if ((described && check_fields(story->sandbox, record->json, "layers enforced_by hidden") < 0) ||
+    if ((described &&
+         check_fields(story->sandbox, record->json, "layers layers_dropped enforced_by hidden") < 0) ||
         check_fields(story->end, record->json, "outcome limit reason exit_code command_exit_code usage") <
             0 ||
         check_changes(record, story) < 0)

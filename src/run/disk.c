@@ -79,6 +79,7 @@ static void walk_files(struct disk_meter *meter, uint64_t space, uint64_t limit)
     bool suspicious = shrinkage + meter->temporary > limit;
     add_directory(&walk, meter->run, STAGE_UPPER, 0);
     add_directory(&walk, meter->run, STAGE_HOME, 0);
+    add_directory(&walk, meter->run, STAGE_OUT, 0);
     if (meter->proc >= 0 && fstat(meter->tmp, &tmp) == 0) {
         struct nameless nameless = census_nameless(meter->proc, tmp.st_dev, suspicious);
         walk.bytes += nameless.on_disk;

@@ -1,109 +1,48 @@
 #include "run/gateway.h"
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
-#include "container/layout.h"
 
-/* Profiles may rely on this ending: some agents recognise a key by its last characters. */
-#define TOKEN_ENDING "good-in-one-run-only"
-
-static int add_model(struct gateway *gateway, const struct model *model, struct strv *env)
-{
-    const char *ca = model->ca ?: after_prefix(model->url, "http:") ? NULL : env_value("SSL_CERT_FILE");
-    if (ca && access(ca, R_OK) < 0)
-        return fail_errno("cannot read %s, the certificates for model '%s'", ca, model->name);
-    AUTO_FREE char *key = NULL;
-    if (key_source_is_set(&model->key)) {
-        key = key_fetch(model);
-        if (!key)
-            return -1;
-        strv_add(&gateway->keys, key);
-    }
-    json_t *entry =
-        json_pack("{s:s, s:s, s:s}", "name", model->name, "api", model->api->name, "url", model->url);
-    json_set_bytes(entry, "key", key);
-    AUTO_FREE char *real_ca = ca ? realpath(ca, NULL) : NULL;
-    json_set_bytes(entry, "ca", real_ca ?: ca);
-    json_array_append_new(json_object_get(gateway->config, "models"), entry);
-
-    AUTO_FREE char *url =
-        xformat("http://127.0.0.1:%d/%s%s", SANDBOX_PROXY_PORT, model->name, model->api->url_suffix);
-    strv_set_variable(env, model->api->url_variable, url);
-    strv_set_variable(env, model->api->key_variable, gateway->token);
-    return 0;
-}
-
-int gateway_prepare(struct gateway *gateway, const struct policy *policy, struct strv *env)
-{
-    /* Whether or not the role has that model, these must not get inside, or into the log. */
-    FOR_EACH (api, apis)
-        if (env_value(api->key_variable))
-            strv_add(&gateway->keys, env_value(api->key_variable));
-    if (policy->role.models.count == 0)
-        return 0;
-    char random[49];
-    random_hex(random, sizeof random - 1);
-    gateway->token = xformat("cordon-%s-" TOKEN_ENDING, random);
-    gateway->config = json_pack("{s:s, s:[]}", "token", gateway->token, "models");
-    STRV_FOR_EACH (name, &policy->role.models) {
-        const struct model *model = policy_model(policy, *name);
-        const char *variables[] = {model->api->url_variable, model->api->key_variable};
-        FOR_EACH (variable, variables) {
-            if (strv_variable(&policy->role.env, *variable)) {
-                fail("%s cannot be passed in: cordon sets it, so that the real key stays outside", *variable);
-                return fail_remedy("Leave it out. The agent reaches model '%s' through the proxy.", *name);
-            }
-        }
-        if (add_model(gateway, model, env) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-int gateway_check_leaks(const struct gateway *gateway, const struct strv *env, const struct strv *arguments)
-{
-    STRV_FOR_EACH (key, &gateway->keys) {
-        if (strlen(*key) < SHORTEST_SECRET)
-            continue;
-        STRV_FOR_EACH (variable, env) {
-            if (strstr(*variable, *key)) {
-                fail("%.*s holds a model's real key, which must not enter the sandbox",
-                     (int)strcspn(*variable, "="), *variable);
-                return fail_remedy("Leave it out. The agent gets a token in the API's usual variable.");
-            }
-        }
-        STRV_FOR_EACH (argument, arguments) {
-            if (strstr(*argument, *key)) {
-                fail("the command holds a model's real key, which must not enter the sandbox");
-                return fail_remedy("Let a shell inside expand the variable: sh -c '... \"$VARIABLE\"'");
-            }
-        }
-    }
-    return 0;
-}
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/param.h>
 
 int gateway_fd(const struct gateway *gateway)
 {
     return gateway->channel >= 0 ? gateway->channel : gateway->listener;
 }
 
+/* Sealed, since the supervisor would die of reading a file that the proxy had shortened. */
+static int share_gauges(struct gateway *gateway)
+{
+    AUTO_CLOSE int fd = memfd_create("cordon-gauges", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, sizeof *gateway->gauges) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return -1;
+    void *shared = mmap(NULL, sizeof *gateway->gauges, PROT_READ, MAP_SHARED, fd, 0);
+    if (shared == MAP_FAILED)
+        return -1;
+    gateway->gauges = shared;
+    return take_fd(&fd);
+}
+
 static int start_proxy(struct gateway *gateway)
 {
     static char *const argv[] = {PROXY_PROGRAM, NULL}, *const envp[] = {NULL};
-    AUTO_CLOSE int listener = take_fd(&gateway->listener);
     AUTO_BUF struct buf text = {0};
-    json_add_line(&text, gateway->config);
+    json_add_line(&text, gateway->routes.config);
     AUTO_CLOSE int config = message_attachment(text.data, text.length);
+    AUTO_CLOSE int gauges = share_gauges(gateway);
     int ends[2];
-    if (config < 0 || message_pair(ends) < 0)
+    if (config < 0 || gauges < 0 || message_pair(ends) < 0)
         return fail_errno("cannot start the proxy");
     gateway->channel = ends[0];
     AUTO_CLOSE int its_end = ends[1];
     AUTO_FREE char *program = shipped_file(PROXY_PROGRAM);
     const int fds[] = {
-        -1, -1, -1, [PROXY_CHANNEL_FD] = its_end, [PROXY_LISTENER_FD] = listener, [PROXY_CONFIG_FD] = config};
+        -1, -1, -1, [PROXY_CHANNEL_FD] = its_end, [PROXY_CONFIG_FD] = config, [PROXY_GAUGES_FD] = gauges};
     struct spawn spawn = {.program = program,
                           .argv = argv,
                           .envp = envp,
@@ -113,57 +52,112 @@ static int start_proxy(struct gateway *gateway)
     return process_spawn(&gateway->proxy, &spawn);
 }
 
-/* The proxy handles hostile bytes, so what it says is checked too. */
-static int take_report(struct gateway *gateway, const struct message *message, struct gateway_event *event)
+/* If the proxy has died, its channel will say why. */
+static int hand_over(const struct gateway *gateway, uint32_t type, int value, int taken)
 {
-    struct proxy_report report;
-    if (message->length != sizeof report || message->type < PROXY_REQUEST || message->type > PROXY_REFUSAL)
-        return fail("the proxy sent a malformed message");
-    memcpy(&report, message->body, sizeof report);
-    report.model[sizeof report.model - 1] = report.method[sizeof report.method - 1] = '\0';
-    report.path[sizeof report.path - 1] = report.reason[sizeof report.reason - 1] = '\0';
+    AUTO_CLOSE int fd = taken;
+    return message_send_fds(gateway->channel, type, value, &fd, 1) < 0 && errno != EPIPE &&
+                   errno != ECONNRESET
+               ? fail_errno("cannot reach the proxy")
+               : 0;
+}
 
-    gateway->requests += message->type == PROXY_REQUEST;
-    gateway->refusals += message->type == PROXY_REFUSAL;
-    if (message->type == PROXY_ANSWER && report.status == 502 && *report.reason)
-        gateway->last_trouble = report;
-    gateway->in_flight += message->type == PROXY_REQUEST;
-    gateway->in_flight -= message->type == PROXY_ANSWER && gateway->in_flight;
-    gateway->active_at = clock_now();
+static int listen_on_host(const struct port *port)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = htons(port->port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0)
+        return fail_errno("%s: cannot listen on port %u of this machine", port->origin, port->port);
+    return take_fd(&fd);
+}
 
-    event->name = message->type == PROXY_REQUEST  ? "request"
-                  : message->type == PROXY_ANSWER ? "reply"
-                                                  : "refusal";
-    event->fields = json_pack("{s:o, s:o, s:o}", "model", json_text(*report.model ? report.model : NULL),
-                              "method", json_text(report.method), "path", json_text(report.path));
-    if (message->type != PROXY_REQUEST) {
-        json_set_number(event->fields, "status", report.status);
-        json_set_text(event->fields, "reason", *report.reason ? report.reason : NULL);
+static int open_inward(struct gateway *gateway, const struct port *port, int index)
+{
+    int ends[2];
+    if (gateway->sockets < 0) {
+        if (message_pair(ends) < 0)
+            return fail_errno("cannot forward a port");
+        gateway->sockets = ends[0];
+        if (hand_over(gateway, PROXY_SOCKETS, 0, ends[1]) < 0)
+            return -1;
     }
+    int listener = listen_on_host(port);
+    return listener < 0 ? -1 : hand_over(gateway, PROXY_LISTEN, index, listener);
+}
+
+int gateway_open(struct gateway *gateway, const struct ports *ports)
+{
+    AUTO_MESSAGE struct message authority = {0};
+    if (!gateway->routes.inspects && ports->count == 0)
+        return 0;
+    if (start_proxy(gateway) < 0)
+        return -1;
+    if (gateway->routes.inspects && message_expect(gateway->channel, PROXY_AUTHORITY, 0, &authority) < 0)
+        return fail_context("cannot start the proxy");
+    buf_puts(&gateway->routes.certificates, authority.body);
+    for (size_t i = 0; i < ports->count; i++)
+        if (ports->items[i].from_host && open_inward(gateway, &ports->items[i], (int)i) < 0)
+            return -1;
     return 0;
 }
 
-int gateway_react(struct gateway *gateway, struct gateway_event *event)
+int gateway_listen(struct gateway *gateway, int port, int listener)
 {
-    if (gateway->channel < 0)
-        return start_proxy(gateway);
+    if (gateway->channel >= 0)
+        return hand_over(gateway, PROXY_LISTEN, port, listener);
+    gateway->listener = listener;
+    return 0;
+}
+
+static int take_message(struct gateway *gateway, const struct message *message, struct traffic_event *event)
+{
+    gateway->active_at = clock_now();
+    if (message->type == MESSAGE_CLOSED)
+        return fail("the proxy died");
+    if (message->type == MESSAGE_ERROR)
+        return message_adopt_error(message);
+    if (message->type != PROXY_LIMIT)
+        return tally_take(&gateway->tally, message, event);
+    if (message->value < 0 || message->value >= LIMIT_COUNT || !limit_table[message->value].by_proxy)
+        return fail("the proxy sent a malformed message");
+    gateway->reached = (enum limit)message->value;
+    return 0;
+}
+
+int gateway_react(struct gateway *gateway, struct traffic_event *event)
+{
+    *event = (struct traffic_event){0};
+    if (poll(&(struct pollfd){.fd = gateway_fd(gateway), .events = POLLIN}, 1, 0) <= 0)
+        return 0;
+    if (gateway->channel < 0) {
+        AUTO_CLOSE int listener = take_fd(&gateway->listener);
+        return start_proxy(gateway) < 0 || gateway_listen(gateway, PROXY_OWN_PORT, take_fd(&listener)) < 0
+                   ? -1
+                   : 1;
+    }
     AUTO_MESSAGE struct message message;
-    int result = message_receive(gateway->channel, &message) < 0 ? fail_errno("cannot hear from the proxy")
-                 : message.type == MESSAGE_CLOSED                ? fail("the proxy died")
-                 : message.type == MESSAGE_ERROR                 ? message_adopt_error(&message)
-                                                                 : take_report(gateway, &message, event);
-    if (result < 0)
-        close_fd(&gateway->channel);
-    return result;
+    if ((message_receive(gateway->channel, &message) < 0 ? fail_errno("cannot hear from the proxy")
+                                                         : take_message(gateway, &message, event)) == 0)
+        return 1;
+    close_fd(&gateway->channel);
+    return -1;
 }
 
 void gateway_stop(struct gateway *gateway)
 {
     close_fd(&gateway->listener);
+    close_fd(&gateway->sockets);
     process_kill_and_wait(&gateway->proxy);
 }
 
-bool gateway_drain(struct gateway *gateway, struct gateway_event *event)
+uint64_t gateway_uploaded(const struct gateway *gateway)
 {
-    return gateway->channel >= 0 && gateway_react(gateway, event) == 0;
+    return gateway->gauges ? gateway->gauges->uploaded : 0;
+}
+
+uint64_t gateway_active_at(const struct gateway *gateway)
+{
+    return MIN(clock_now(), MAX(gateway->active_at, gateway->gauges ? gateway->gauges->active_at : 0));
 }

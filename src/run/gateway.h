@@ -1,48 +1,41 @@
 /*
- * The supervisor's side of the model route: it fetches the keys, makes the run's token, and starts the
- * proxy when the sandbox first connects. Functions describe their errors.
+ * The supervisor's side of the proxy. It starts when the sandbox first connects, unless there is a
+ * certificate to make or a port to forward. Functions describe their errors.
  */
 #pragma once
 
 #include "base/process.h"
-#include "policy/policy.h"
-#include "proxy/protocol.h"
+#include "run/routes.h"
+#include "run/traffic.h"
 
 struct gateway {
-    char *token; /* NULL if the role has no model */
-    json_t *config;
-    struct strv keys;
+    struct routes routes;
     int listener, channel;
+    int sockets; /* for init, if ports are forwarded into the sandbox */
     struct process proxy;
-
-    uint64_t requests, refusals, in_flight;
+    const struct proxy_gauges *gauges;
+    struct tally tally;
     uint64_t active_at;
-    struct proxy_report last_trouble;
+    enum limit reached; /* LIMIT_COUNT until the proxy reports one */
 };
 
-#define GATEWAY_NONE                  \
-    {                                 \
-        .listener = -1, .channel = -1 \
+#define GATEWAY_NONE                                                         \
+    {                                                                        \
+        .listener = -1, .channel = -1, .sockets = -1, .reached = LIMIT_COUNT \
     }
 
-/* Fetches the role's keys, and sets each API's variables in `env`. */
-int gateway_prepare(struct gateway *gateway, const struct policy *policy, struct strv *env);
-/* Fails if a key would enter the sandbox through these variables, or these arguments. */
-int gateway_check_leaks(const struct gateway *gateway, const struct strv *env, const struct strv *arguments);
+/* Before the sandbox starts. */
+int gateway_open(struct gateway *gateway, const struct ports *ports);
+/* Takes over a socket that listens in the sandbox. `port` is as in PROXY_LISTEN. */
+int gateway_listen(struct gateway *gateway, int port, int listener);
 
-/* For the audit log. `name` is NULL if there is nothing to log. */
-struct gateway_event {
-    const char *name;
-    json_t *fields;
-};
-
-/* The descriptor to poll, or -1, and what to do when it is readable. A failure means that the route is down.
- */
+/* The descriptor to poll, or -1. */
 int gateway_fd(const struct gateway *gateway);
-int gateway_react(struct gateway *gateway, struct gateway_event *event);
+/* For when it is readable. Returns 1 if it did something, 0 if there was no more to do, and -1 if the proxy
+ * is down. */
+int gateway_react(struct gateway *gateway, struct traffic_event *event);
+/* Afterwards gateway_react yields the proxy's last reports. */
 void gateway_stop(struct gateway *gateway);
-/* After the stop: yields the proxy's last reports. */
-bool gateway_drain(struct gateway *gateway, struct gateway_event *event);
 
-/* Returns the key, to be freed, or NULL. */
-char *key_fetch(const struct model *model);
+uint64_t gateway_uploaded(const struct gateway *gateway);
+uint64_t gateway_active_at(const struct gateway *gateway);

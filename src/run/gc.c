@@ -29,10 +29,13 @@ static void classify(struct gc_plan *plan, const struct state *state, const stru
     bool resumable = !record_has_outcome(&record, OUTCOME_COMPLETED) &&
                      !record_has_outcome(&record, OUTCOME_FAILED) && streq(changes, "empty") &&
                      faccessat(record.dir, STAGE_HOME, F_OK, 0) == 0;
+    bool has_results =
+        !json_get_text(record.json, "out_copied") && faccessat(record.dir, STAGE_OUT, F_OK, 0) == 0;
     if (!record.json || note >= 0 || record_last_change(&record) + older_than > clock_wall())
         plan->kept++;
     else
-        strv_add(streq(changes, "pending") || resumable ? &plan->unapplied : &plan->removable, id->text);
+        strv_add(streq(changes, "pending") || resumable || has_results ? &plan->unapplied : &plan->removable,
+                 id->text);
 }
 
 int gc_survey(struct gc_plan *plan, const struct state *state, uint64_t older_than, bool recover)

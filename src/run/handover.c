@@ -17,8 +17,8 @@ static int go_on_from_earlier(struct run *run, int project)
     int result = streq(state, "discarded") ? fail("its changes were discarded")
                  : !streq(state, "applied") && stage_restore(&input, &conflicts) < 0
                      ? -1
-                     : stage_copy_home(run->record.dir, run->earlier.dir, run->container.owner,
-                                       run->limits.of[LIMIT_DISK]);
+                     : stage_inherit(run->record.dir, run->earlier.dir, run->container.owner,
+                                     run->limits.of[LIMIT_DISK]);
     record_unlock(&run->earlier);
     changeset_free(&run->earlier_changes);
     json_set_strv(run->record.json, "conflicts", &conflicts);
@@ -31,40 +31,33 @@ static int prepare_stage(struct run *run, int project)
     if (stage_create(run->record.dir, project, run->container.owner) < 0 ||
         (run->options->from && go_on_from_earlier(run, project) < 0))
         return -1;
+    uid_t owner = run->container.owner;
+    if (run->profile.briefing &&
+        stage_add_to_home(run->record.dir, run->profile.briefing, run->briefing, true, owner) < 0)
+        return -1;
     for (size_t i = 0; i < files->count; i += 2)
-        if (stage_add_to_home(run->record.dir, files->items[i], files->items[i + 1], run->container.owner) <
-            0)
+        if (stage_add_to_home(run->record.dir, files->items[i], files->items[i + 1], false, owner) < 0)
             return -1;
+    for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
+        if (record_lock(&input->record) < 0 ||
+            stage_add_input(run->record.dir, input->record.dir, input->name, owner,
+                            run->limits.of[LIMIT_DISK]) < 0)
+            return fail_context("cannot take the results of run %s", input->record.id.text);
+        record_unlock(&input->record);
+    }
     return container_send_stage(&run->container, run->record.dir);
 }
 
 static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask)
 {
     static struct inventory_writer inventory;
-    bool is_workspace = view->kind == VIEW_WORKSPACE;
-    struct scan_options options = {
-        .path = view->path,
-        .depth = view->kind == VIEW_SYSTEM      ? 0
-                 : view->kind == VIEW_TOOLCHAIN ? 1
-                                                : -1,
-        .patterns = view->kind >= VIEW_GRANT ? &run->options->policy.role.hide : NULL,
-        .inventory = is_workspace ? &inventory : NULL,
-    };
-    if (is_workspace && inventory_begin(&inventory, run->record.dir, STAGE_INVENTORY) < 0)
+    if (view->kind != VIEW_WORKSPACE)
+        return sight_scan(&run->sight, view, root, NULL, mask);
+    if (inventory_begin(&inventory, run->record.dir, STAGE_INVENTORY) < 0)
         return fail_errno("cannot list the project's files");
-    if (mask_scan(mask, root, &options) < 0)
+    if (sight_scan(&run->sight, view, root, &inventory, mask) < 0)
         return -1;
-    if (is_workspace && inventory_end(&inventory) < 0)
-        return fail_errno("cannot list the project's files");
-
-    STRV_FOR_EACH (path, &run->private_paths)
-        if (path_below(*path, view->path))
-            strv_add(&mask->hidden, path_below(*path, view->path));
-    /* A project under /usr/src, say, would show there with its secrets. */
-    const char *project = path_below(run->options->project.path, view->path);
-    if (project && *project && view->kind < VIEW_GRANT)
-        strv_add(&mask->hidden, project);
-    return 0;
+    return inventory_end(&inventory) < 0 ? fail_errno("cannot list the project's files") : 0;
 }
 
 /* The changeset must know what the sandbox never saw, even if it is made after the supervisor's death. */
@@ -80,7 +73,7 @@ static void note_hidden(struct run *run, const struct mask *mask, int root)
 
 static int hand_over_view(struct run *run, size_t index)
 {
-    const struct view *view = &run->layout.views[index];
+    const struct view *view = &run->sight.layout.views[index];
     AUTO_CLOSE int tree = -1;
     AUTO_CLOSE int root = container_open_view(&run->container, view, &tree);
     AUTO_MASK struct mask mask = {0};
@@ -101,7 +94,7 @@ static int hand_over_view(struct run *run, size_t index)
 
 int run_hand_over_views(struct run *run)
 {
-    for (size_t i = 0; i < run->layout.count; i++)
+    for (size_t i = 0; i < run->sight.layout.count; i++)
         if (hand_over_view(run, i) < 0)
             return -1;
     return 0;

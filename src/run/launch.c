@@ -26,14 +26,31 @@ static uint64_t beyond(uint64_t limit, uint64_t spare)
 
 static int start_container(struct run *run)
 {
+    const struct role *role = &run->options->policy.role;
     AUTO_BUF struct buf identity = {0};
-    gitconfig_add_identity(&identity, run->options->project.path);
+    AUTO_STRV struct strv files = {0};
+    struct process_mark mark;
+    if (gateway_open(&run->gateway, &role->ports) < 0 ||
+        routes_add_files(&run->gateway.routes, &run->job.env, &files) < 0)
+        return -1;
+    if (run->gateway.proxy.pid && process_mark_make(run->gateway.proxy.pid, &mark) == 0)
+        live_write(run->note, proxy, &mark);
+    strv_add(&files, SANDBOX_BRIEFING);
+    strv_add(&files, run->briefing);
+    gitconfig_add_identity(&identity, run->options->project.path, run->principal);
     AUTO_FREE char *stage = xformat("%s/runs/%s", run->state.path, run->record.id.text);
     struct container_spec spec = {
-        .layout = &run->layout,
+        .layout = &run->sight.layout,
         .stage = stage,
         .gitconfig = identity.data,
-        .listen = run->gateway.token != NULL,
+        .files = &files,
+        .listen = run->gateway.routes.config != NULL,
+        .ports = &role->ports,
+        .has_inputs = run->input_count > 0,
+        .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ,
+        .has_earlier_changes = run->options->from != NULL,
+        .nested = role->choices[CHOICE_NESTED],
+        .bar_cgroups = role->choices[CHOICE_NESTED] && cgroup_is_users_own(),
         .cgroup = cgroup_clone_target(&run->cgroup),
         .most_temporary = beyond(MIN(run->limits.of[LIMIT_MEMORY], run->limits.of[LIMIT_DISK]), SPARE_BYTES),
         .most_tasks = beyond(run->limits.of[LIMIT_PROCESSES], SPARE_TASKS),
@@ -63,6 +80,19 @@ static void set_start_time(struct run *run)
     json_set_number(run->record.json, "started_ns", now);
 }
 
+static json_t *inputs_to_json(const struct run *run)
+{
+    json_t *list = json_array();
+    for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
+        AUTO_FREE char *path = xformat(SANDBOX_IN "/%s", input->name);
+        json_array_append_new(list,
+                              json_pack("{s:s, s:O?, s:O?, s:s}", "run", input->record.id.text, "principal",
+                                        json_object_get(input->record.json, "principal"), "outcome",
+                                        json_object_get(input->record.json, "outcome"), "path", path));
+    }
+    return list;
+}
+
 static json_t *first_record(const struct run *run, const json_t *policy)
 {
     static const char *const unknown[] = {"started",   "started_ns",        "ended",    "limit",     "reason",
@@ -70,14 +100,17 @@ static json_t *first_record(const struct run *run, const json_t *policy)
     const struct run_options *options = run->options;
     AUTO_BUF struct buf text = {0};
     json_add_line(&text, policy);
-    AUTO_FREE char *principal = xformat("spiffe://cordon/default/%s", run->record.id.text);
+    const struct role *role = &options->policy.role;
     bool queued = run->limits.of[LIMIT_PARALLEL_RUNS] != UNLIMITED;
 
-    json_t *json = json_pack("{s:i, s:s, s:s?, s:s, s:s, s:s, s:s, s:n, s:o, s:s}", "format", RECORD_FORMAT,
-                             "id", run->record.id.text, "name", options->name, "outcome",
-                             outcome_name(queued ? OUTCOME_QUEUED : OUTCOME_RUNNING), "role", "default",
-                             "principal", principal, "isolation", "container", "accelerator", "layers",
-                             container_layers(), "gate", "local");
+    json_t *json = json_pack("{s:i, s:s, s:s?, s:s, s:s, s:s, s:s, s:s, s:n, s:s, s:o}", "format",
+                             RECORD_FORMAT, "id", run->record.id.text, "name", options->name, "outcome",
+                             outcome_name(queued ? OUTCOME_QUEUED : OUTCOME_RUNNING), "role", role->name,
+                             "principal", run->principal, "capability", role_choice(role, CHOICE_CAPABILITY),
+                             "isolation", role_choice(role, CHOICE_ISOLATION), "accelerator", "gate",
+                             role_choice(role, CHOICE_GATE), "inputs", inputs_to_json(run));
+    container_describe_layers(json, role);
+    json_set_bytes(json, "policy_file", options->policy.file);
     json_set_strv(json, "command", &options->command);
     json_set_text(json, "profile", run->profile.name);
     json_set_bytes(json, "project", options->project.path);
@@ -95,9 +128,9 @@ static json_t *first_record(const struct run *run, const json_t *policy)
 
 static int log_start(struct run *run, json_t *policy)
 {
-    static const char *const keys[] = {"command", "command_hex", "project",      "directory",
-                                       "name",    "role",        "isolation",    "gate",
-                                       "from",    "limits",      "policy_digest"};
+    static const char *const keys[] = {"command",       "command_hex", "project", "directory", "name",
+                                       "role",          "isolation",   "gate",    "from",      "limits",
+                                       "policy_digest", "capability",  "inputs"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));
@@ -157,7 +190,8 @@ static int commit_to_start(struct run *run)
     json_object_set_new(json, "enforced_by", limits_enforcers(&run->limits, &run->cgroup));
     record_set_outcome(&run->record, OUTCOME_RUNNING);
     json_t *fields =
-        json_pack("{s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "enforced_by",
+        json_pack("{s:O, s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "layers_dropped",
+                  json_object_get(json, "layers_dropped"), "enforced_by",
                   json_object_get(json, "enforced_by"), "hidden", json_object_get(json, "hidden"));
     if (run_log(run, "sandbox", fields) < 0 || record_save(&run->record) < 0 ||
         process_mark_make(run->container.init.pid, &mark) < 0)
@@ -193,5 +227,11 @@ int run_launch(struct run *run)
     if (run->exec_listener < 0 || commit_to_start(run) < 0)
         return -1;
     settings->deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
-    return console_start_job(&run->console, run->container.channel, &run->job);
+    if (console_start_job(&run->console, run->container.channel, &run->job) < 0)
+        return -1;
+    /* If init has gone already, its channel will say why. */
+    AUTO_CLOSE int sockets = take_fd(&run->gateway.sockets);
+    if (sockets >= 0)
+        message_send_fds(run->container.channel, JOB_SOCKETS, 0, &sockets, 1);
+    return 0;
 }

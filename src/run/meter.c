@@ -50,7 +50,9 @@ json_t *limits_enforcers(const struct amounts *limits, const struct cgroup *cgro
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         if (limits->of[limit] != UNLIMITED)
             json_set_text(enforcers, limit_table[limit].name,
-                          by_cgroup(cgroup, limit) ? cgroup_version(cgroup) : "supervisor");
+                          by_cgroup(cgroup, limit)      ? cgroup_version(cgroup)
+                          : limit_table[limit].by_proxy ? "proxy"
+                                                        : "supervisor");
     return enforcers;
 }
 

@@ -30,7 +30,7 @@ static int check_kernel(struct buf *detail)
 
 static int check_programs(struct buf *detail)
 {
-    static const char *const names[] = {INIT_PROGRAM, PROXY_PROGRAM, DIFF_PROGRAM, "profiles"};
+    static const char *const names[] = {INIT_PROGRAM, PROXY_PROGRAM, DIFF_PROGRAM, "profiles", "data"};
     FOR_EACH (name, names) {
         AUTO_FREE char *path = shipped_file(*name);
         if (access(path, X_OK) < 0) {

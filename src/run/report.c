@@ -4,19 +4,37 @@
 #include "base/text.h"
 
 enum {
-    LONGEST_COMMAND_SHOWN = 200
+    LONGEST_COMMAND_SHOWN = 200,
+    MOST_HOSTS_SHOWN = 3,
 };
+
+static char *describe_network(const struct role *role)
+{
+    AUTO_STRV struct strv ways = {0};
+    STRV_FOR_EACH (name, &role->models)
+        strv_take(&ways, xformat("model %s", *name));
+    if (role->network.count > MOST_HOSTS_SHOWN)
+        strv_take(&ways, xformat("the hosts of %zu rules", role->network.count));
+    for (size_t i = 0; role->network.count <= MOST_HOSTS_SHOWN && i < role->network.count; i++)
+        strv_add_once(&ways, rule_target(&role->network.items[i]).text);
+    if (role->ports.count)
+        strv_take(&ways, xformat("%zu forwarded port%s", role->ports.count, plural(role->ports.count)));
+    AUTO_FREE char *list = strv_join(&ways, ", ");
+    return ways.count ? xformat("only to %s", list) : xstrdup("none");
+}
 
 void run_print_banner(const struct run *run)
 {
     const struct role *role = &run->options->policy.role;
     if (run->options->quiet)
         return;
-    AUTO_FREE char *models = strv_join(&role->models, ", ");
+    AUTO_FREE char *network = describe_network(role);
     size_t hidden = json_array_size(json_object_get(run->record.json, "hidden"));
     AUTO_FREE char *secrets = hidden ? xformat("; %zu secret%s hidden", hidden, plural(hidden)) : xstrdup("");
-    say("run %s: role default, isolation container, network %s%s, gate local%s", run->record.id.text,
-        role->models.count ? "only to model " : "none", models, secrets);
+    say("run %s: role %s, isolation %s%s, network %s, gate %s%s", run->record.id.text, role->name,
+        role_choice(role, CHOICE_ISOLATION),
+        role->choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "", network,
+        role_choice(role, CHOICE_GATE), secrets);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)
@@ -26,24 +44,23 @@ static struct quantity used(const struct run *run, enum limit limit)
 
 static void describe_usage(const struct run *run, struct buf *text)
 {
-    const struct gateway *gateway = &run->gateway;
+    const struct tally *tally = &run->gateway.tally;
     buf_printf(text, "\nIt used %s of CPU, %s of memory and %s of disk", used(run, LIMIT_CPU_TIME).text,
                used(run, LIMIT_MEMORY).text, used(run, LIMIT_DISK).text);
-    if (gateway->requests)
-        buf_printf(text, ", and made %ju request%s", (uintmax_t)gateway->requests, plural(gateway->requests));
+    if (tally->requests)
+        buf_printf(text, ", and made %ju request%s", (uintmax_t)tally->requests, plural(tally->requests));
     buf_putc(text, '.');
-    if (gateway->refusals)
-        buf_printf(text, "\nThe proxy refused %ju request%s. See: cordon log %s",
-                   (uintmax_t)gateway->refusals, plural(gateway->refusals), run->record.id.text);
-    if (*gateway->last_trouble.reason)
-        buf_printf(text, "\nThe proxy reported: %s", gateway->last_trouble.reason);
+    tally_describe(tally, run->record.id.text, text);
 }
 
 static void describe_changes(const struct run *run, struct buf *text)
 {
     const json_t *changeset = json_object_get(run->record.json, "changeset");
     uint64_t files = json_get_number(changeset, "files");
-    if (!streq(json_get_text_or_empty(changeset, "state"), "pending"))
+    if (run->has_results)
+        buf_printf(text, "\nIt left results. Copy them with: cordon out %s DIR", run->record.id.text);
+    if (!streq(json_get_text_or_empty(changeset, "state"), "pending") ||
+        (run->options->policy.role.choices[CHOICE_CAPABILITY] == CAPABILITY_READ && !files))
         return;
     if (files)
         buf_printf(text, "\n%ju changed file%s kept.", (uintmax_t)files, files == 1 ? " is" : "s are");
@@ -51,7 +68,10 @@ static void describe_changes(const struct run *run, struct buf *text)
         buf_puts(text, json_get_number(changeset, "directories")
                            ? "\nIts changes are kept."
                            : "\nIt changed only what cannot be applied.");
-    buf_printf(text, " Review with: cordon diff %s", run->record.id.text);
+    buf_printf(text, " %s with: cordon diff %s",
+               run->options->policy.role.choices[CHOICE_GATE] == GATE_NONE ? "The gate is none, so only look"
+                                                                           : "Review",
+               run->record.id.text);
 }
 
 static void describe_next_run(const struct run *run, struct buf *text)

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/release.h"
 #include "run/settle.h"
+#include "workspace/stage.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -28,9 +29,26 @@ static void record_ending(struct run *run)
     json_set_number(json, "exit_code", (uint64_t)ending->status);
     if (run->command_status >= 0)
         json_set_number(json, "command_exit_code", (uint64_t)shell_status(run->command_status));
-    json_t *usage = usage_to_json(run->meter.usage.of);
-    json_set_number(usage, "requests", run->gateway.requests);
-    json_object_set_new(json, "usage", usage);
+    json_object_set_new(json, "usage", usage_to_json(run->meter.usage.of));
+}
+
+int run_hear_proxy(struct run *run, size_t most)
+{
+    struct gateway *gateway = &run->gateway;
+    struct process_mark mark;
+    int result = 1;
+    for (struct traffic_event event; most && result > 0; most--) {
+        bool was_started = gateway->proxy.pid;
+        result = gateway_react(gateway, &event);
+        if (!was_started && gateway->proxy.pid && process_mark_make(gateway->proxy.pid, &mark) == 0)
+            live_write(run->note, proxy, &mark);
+        if (event.name)
+            run_log(run, event.name, event.fields);
+        run_end_at_limit(run, gateway->reached);
+    }
+    meter_count(&run->meter, LIMIT_REQUESTS, gateway->tally.requests);
+    meter_count(&run->meter, LIMIT_UPLOAD, gateway_uploaded(gateway));
+    return result < 0 ? -1 : 0;
 }
 
 /* An end that is not in the log, or not in the record, is no completion. */
@@ -62,8 +80,7 @@ static void stop_everything(struct run *run)
         container_destroy(&run->container);
     close_fd(&run->exec_listener);
     gateway_stop(&run->gateway);
-    for (struct gateway_event event; gateway_drain(&run->gateway, &event);)
-        run_log(run, event.name, event.fields);
+    run_hear_proxy(run, SIZE_MAX); /* the command may have exited 0 just after a limit refused it */
     if (run->console_is_open)
         console_close(&run->console, !run->options->quiet);
     /* The command's own status passes through, unless that would make an interrupted run look finished. */
@@ -105,6 +122,7 @@ static void finish(struct run *run)
         live_remove(&run->state, &run->record.id);
     release_later(take_fd(&run->note));
     release_now();
+    run->has_results = run->record.dir >= 0 && faccessat(run->record.dir, STAGE_OUT, F_OK, 0) == 0;
     close_fd(&run->record.dir);
     if (audit_close(&run->audit) < 0)
         troubles[1] = *last_error();

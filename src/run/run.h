@@ -14,6 +14,7 @@
 #include "run/console.h"
 #include "run/gateway.h"
 #include "run/meter.h"
+#include "run/sight.h"
 #include "workspace/changeset.h"
 #include "workspace/project.h"
 
@@ -24,6 +25,7 @@ struct run_options {
     struct project project;
     struct strv command;
     const char *name, *from;
+    struct strv inputs;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;
     bool interrupted; /* set by the run: the user's Ctrl-C ended the command */
@@ -36,12 +38,21 @@ struct ending {
     struct error why;     /* for other ends that the command did not choose */
 };
 
+/* A run whose /out this one reads. */
+struct input {
+    struct record record;
+    const char *name; /* below /in */
+};
+
 struct run {
     struct run_options *options;
+    char *principal;
     struct profile profile;
     struct state state;
-    struct layout layout;
-    struct strv private_paths; /* hidden wherever they turn up */
+    struct sight sight;
+    struct input *inputs;
+    size_t input_count;
+    char *briefing;
     struct job_request job;
     struct gateway gateway;
 
@@ -61,6 +72,7 @@ struct run {
     bool console_is_open;
     struct meter meter;
 
+    bool has_results;   /* in /out */
     int command_status; /* as waitpid gave it; -1 until then */
     struct ending ending;
 };
@@ -71,8 +83,12 @@ struct run {
  */
 int run_execute(struct run_options *options, json_t **record);
 
+/* Refuses a role whose tier is missing. Describes its error. */
+int run_check_tier(const struct role *role);
+
 /* The stages, for run_execute. Those that can fail describe their errors. */
 int run_plan(struct run *run);
+char *run_briefing(const struct run *run);
 int run_detach(struct run *run);
 int run_launch(struct run *run);
 int run_wait_for_turn(struct run *run);
@@ -87,6 +103,8 @@ void run_on_signal(struct run *run);
 /* Takes over `fields`. If the event cannot be logged, the run ends. */
 int run_log(struct run *run, const char *event, json_t *fields);
 
+/* Takes up to `most` of the proxy's reports. Returns -1 once it is down. */
+int run_hear_proxy(struct run *run, size_t most);
 void run_publish_usage(const struct run *run);
 /* Tells the parent of a detached run that it has begun, or why it has not. */
 void run_announce(struct run *run);

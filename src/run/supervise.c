@@ -17,6 +17,7 @@
 /* How long a run that was cut short waits for a reader of its output who takes nothing. */
 #define READER_PATIENCE SECOND
 #define TICK (250 * MILLISECOND)
+#define MOST_REPORTS 64 /* of the proxy's, in one turn */
 
 enum {
     WATCH_SIGNALS,
@@ -70,7 +71,9 @@ static void on_ready(struct loop *loop, struct message *message)
     /* Each is slow to close, and they stay open until the run is over. */
     for (int i = 0; i < READY_LISTENER; i++)
         release_later(take_fd(&message->fds[i]));
-    run->gateway.listener = message->fd_count > READY_LISTENER ? take_fd(&message->fds[READY_LISTENER]) : -1;
+    if (message->fd_count > READY_LISTENER &&
+        gateway_listen(&run->gateway, PROXY_OWN_PORT, take_fd(&message->fds[READY_LISTENER])) < 0)
+        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     stage_hold(run->record.dir);
     run_print_banner(run);
     run_announce(run);
@@ -83,6 +86,9 @@ static void on_sandbox(struct loop *loop)
     struct job_usage last;
     if (message_receive(run->container.channel, &message) < 0 || message.type == MESSAGE_CLOSED) {
         on_sandbox_gone(loop);
+    } else if (message.type == CONTAINER_LISTENER && !loop->ready && message.fd_count == 1) {
+        if (gateway_listen(&run->gateway, message.value, take_fd(&message.fds[0])) < 0)
+            run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     } else if (message.type == CONTAINER_READY && !loop->ready && message.fd_count >= READY_LISTENER) {
         on_ready(loop, &message);
     } else if ((message.type == JOB_EXITED || message.type == JOB_EXPIRED) && message.length == sizeof last) {
@@ -99,20 +105,6 @@ static void on_sandbox(struct loop *loop)
         fail("the sandbox sent a message that it has no right to");
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     }
-}
-
-static void on_gateway(struct run *run)
-{
-    struct gateway_event event = {0};
-    struct process_mark mark;
-    bool starting = run->gateway.channel < 0;
-    if (gateway_react(&run->gateway, &event) < 0 ||
-        (starting && process_mark_make(run->gateway.proxy.pid, &mark) < 0))
-        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
-    else if (starting)
-        live_write(run->note, proxy, &mark);
-    if (event.name)
-        run_log(run, event.name, event.fields);
 }
 
 /* One fallocate can fill a disk between two samples, so the filter has the large ones wait for a verdict. */
@@ -132,7 +124,7 @@ static int pass_on_exec(struct run *run, int caller)
     AUTO_MESSAGE struct message start;
     AUTO_JOB_REQUEST struct job_request request = {0};
     if (message_expect(caller, JOB_START, 1, &start) < 0 || job_request_read(start.fds[0], &request) < 0 ||
-        gateway_check_leaks(&run->gateway, &request.env, &request.argv) < 0)
+        routes_check_leaks(&run->gateway.routes, &request.env, &request.argv) < 0)
         return -1;
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     json_set_strv(fields, "command", &request.argv);
@@ -172,8 +164,9 @@ static uint64_t measure_idleness(struct loop *loop)
 {
     struct run *run = loop->run;
     uint64_t now = clock_now();
-    loop->active_at = MAX(loop->active_at, MAX(run->console.account.last_at, run->gateway.active_at));
-    if (run->gateway.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over ||
+    loop->active_at =
+        MAX(loop->active_at, MAX(run->console.account.last_at, gateway_active_at(&run->gateway)));
+    if (run->gateway.tally.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over ||
         !loop->ready || exec_is_attended(run->audit.fd))
         loop->active_at = now;
     return now - MIN(now, loop->active_at);
@@ -188,6 +181,7 @@ static void measure(struct loop *loop)
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);
     meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));
+    meter_count(meter, LIMIT_UPLOAD, gateway_uploaded(&run->gateway));
     meter_count(meter, LIMIT_IDLE_TIME, measure_idleness(loop));
 
     if (run->console.account.bytes > run->limits.of[LIMIT_OUTPUT])
@@ -254,8 +248,8 @@ static void turn(struct loop *loop)
         on_sandbox(loop);
     if (watch[WATCH_GATEWAY].revents & POLLHUP) /* a proxy that was killed did not crash */
         run_check_kill_switch(run);
-    if (watch[WATCH_GATEWAY].revents && !loop->sandbox_is_over)
-        on_gateway(run);
+    if (watch[WATCH_GATEWAY].revents && !loop->sandbox_is_over && run_hear_proxy(run, MOST_REPORTS) < 0)
+        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     if (watch[WATCH_ALLOCATIONS].revents & POLLIN)
         on_allocation(loop);
     else if (watch[WATCH_ALLOCATIONS].revents)

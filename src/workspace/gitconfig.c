@@ -285,14 +285,12 @@ static void read_identity(struct identity *identity, const char *file)
 
 static void add_setting(struct buf *out, const char *key, const char *value)
 {
-    if (!value)
-        return;
     buf_printf(out, "\t%s = ", key);
     add_quoted(out, value);
     buf_putc(out, '\n');
 }
 
-void gitconfig_add_identity(struct buf *out, const char *project)
+void gitconfig_add_identity(struct buf *out, const char *project, const char *principal)
 {
     struct identity identity = {.git_dir = path_join(project, ".git")};
     AUTO_FREE char *in_xdg = xdg_path("XDG_CONFIG_HOME", ".config", "git/config");
@@ -302,9 +300,13 @@ void gitconfig_add_identity(struct buf *out, const char *project)
     read_identity(&identity, chosen ? NULL : in_xdg);
     read_identity(&identity, chosen ?: in_home);
 
+    AUTO_FREE char *email = xformat("%s@cordon.invalid", path_name(principal));
     buf_puts(out, "[user]\n");
-    add_setting(out, "name", identity.name);
-    add_setting(out, "email", identity.email);
+    add_setting(out, "name", identity.name ?: principal);
+    add_setting(out, "email", identity.email ?: email);
+    buf_puts(out, "[committer]\n");
+    add_setting(out, "name", principal);
+    add_setting(out, "email", email);
     free(identity.git_dir);
     free(identity.name);
     free(identity.email);

@@ -15,5 +15,8 @@
  */
 bool gitconfig_scrub(const char *text, size_t length, struct buf *clean, struct strv *includes);
 
-/* Appends a [user] section with the name and email that the user's own settings give for `project`. */
-void gitconfig_add_identity(struct buf *out, const char *project);
+/*
+ * Appends settings that make `principal` the committer. The author is whom the user's own settings name for
+ * `project`, or else the principal too.
+ */
+void gitconfig_add_identity(struct buf *out, const char *project, const char *principal);

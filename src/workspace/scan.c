@@ -74,18 +74,22 @@ static void scrub(struct scan *scan, const char *dir, const char *name, int leve
         scrub(scan, parent, includes.items[i], level + (int)i + 1);
 }
 
+bool mask_pattern_matches(const char *pattern, const char *path)
+{
+    const char *slash = strchr(pattern, '/');
+    bool anchored = slash && slash[1] != '\0';
+    return path_matches(pattern, anchored ? path : path_name(path));
+}
+
 static bool matches_a_pattern(struct scan *scan, const char *name, unsigned char type)
 {
     const struct strv *patterns = scan->options->patterns;
     if (!patterns || patterns->count == 0)
         return false;
     AUTO_FREE char *path = path_join(buf_text(&scan->path), name);
-    STRV_FOR_EACH (pattern, patterns) {
-        const char *slash = strchr(*pattern, '/');
-        bool anchored = slash && slash[1] != '\0';
-        if ((type != DT_REG || !has_suffix(*pattern, "/")) && path_matches(*pattern, anchored ? path : name))
+    STRV_FOR_EACH (pattern, patterns)
+        if ((type != DT_REG || !has_suffix(*pattern, "/")) && mask_pattern_matches(*pattern, path))
             return true;
-    }
     return false;
 }
 

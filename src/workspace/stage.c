@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "base/release.h"
+#include "workspace/tree.h"
 
 static int give(int dir, const char *name, uid_t owner)
 {
@@ -12,7 +13,7 @@ static int give(int dir, const char *name, uid_t owner)
 
 int stage_create(int run, int project, uid_t owner)
 {
-    static const char *const names[] = {STAGE_UPPER, STAGE_WORK, STAGE_HOME};
+    static const char *const names[] = {STAGE_UPPER, STAGE_WORK, STAGE_HOME, STAGE_OUT};
     FOR_EACH (name, names)
         if (mkdirat(run, *name, 0700) < 0 || give(run, *name, owner) < 0)
             return fail_errno("cannot make the run's %s directory", *name);
@@ -25,20 +26,58 @@ int stage_create(int run, int project, uid_t owner)
     return 0;
 }
 
-int stage_add_to_home(int run, const char *path, const char *text, uid_t owner)
+static int copy_in(struct tree_copy *copy, int other_run, const char *name, int run, const char *path)
+{
+    AUTO_CLOSE int to = make_beneath(run, path, 0755);
+    int result = to < 0 ? -1 : tree_copy(copy, other_run, name, to);
+    strv_free(&copy->left_out);
+    if (result == 0 || errno != EDQUOT)
+        return result == 0 ? 0 : fail_errno("cannot copy its %s directory", name);
+    fail("its %s directory is larger than the disk limit", name);
+    return fail_remedy("Raise it with --limit disk=SIZE.");
+}
+
+int stage_inherit(int run, int earlier_run, uid_t owner, uint64_t most_bytes)
+{
+    struct tree_copy copy = {.use = TREE_AS_IT_WAS, .owner = owner, .budget = most_bytes};
+    return copy_in(&copy, earlier_run, STAGE_HOME, run, STAGE_HOME) < 0
+               ? -1
+               : copy_in(&copy, earlier_run, STAGE_OUT, run, STAGE_OUT);
+}
+
+int stage_add_input(int run, int other_run, const char *name, uid_t owner, uint64_t most_bytes)
+{
+    struct tree_copy copy = {.use = TREE_FOR_ROLE, .owner = owner, .budget = most_bytes};
+    AUTO_FREE char *path = path_join(STAGE_IN, name);
+    return copy_in(&copy, other_run, STAGE_OUT, run, path);
+}
+
+/* An earlier run may have left anything in the way, so that it would be the one to brief the next. */
+static int make_way(int parent, const char *name, bool replace)
+{
+    struct stat status;
+    if (replace && fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (S_ISDIR(status.st_mode) ? fchmodat(parent, name, status.st_mode | 0700, 0)
+                                 : unlinkat(parent, name, 0)) < 0)
+        return -1;
+    return make_beneath(parent, name, 0700);
+}
+
+int stage_add_to_home(int run, const char *path, const char *text, bool replace, uid_t owner)
 {
     AUTO_STRV struct strv parts = {0};
     strv_split(&parts, path, "/");
     AUTO_CLOSE int dir = open_directory(run, STAGE_HOME);
     for (size_t i = 0; dir >= 0 && i + 1 < parts.count; i++) {
         AUTO_CLOSE int parent = dir;
-        dir = make_beneath(parent, parts.items[i], 0700);
+        dir = make_way(parent, parts.items[i], replace);
         if (dir >= 0 && give(parent, parts.items[i], owner) < 0)
             close_fd(&dir);
     }
-    if (dir >= 0 && create_file(dir, path_name(path), 0600, text, strlen(text)) == 0)
+    if (dir >= 0 && (!replace || remove_tree(dir, path_name(path)) == 0) &&
+        create_file(dir, path_name(path), 0600, text, strlen(text)) == 0)
         return give(dir, path_name(path), owner) < 0 ? fail_errno("cannot hand over ~/%s", path) : 0;
-    return errno == EEXIST ? 0 : fail_errno("cannot write ~/%s for the sandbox", path);
+    return errno == EEXIST && !replace ? 0 : fail_errno("cannot write ~/%s for the sandbox", path);
 }
 
 void stage_hold(int run)
@@ -46,6 +85,7 @@ void stage_hold(int run)
     static const char *const paths[] = {
         STAGE_UPPER,
         STAGE_HOME,
+        STAGE_OUT,
         STAGE_INVENTORY,
         STAGE_WORK,
         STAGE_WORK "/work",
@@ -66,12 +106,13 @@ int stage_remove(int run)
     if (list_names(run, &names) < 0)
         return fail_errno("cannot list the run's directory");
     STRV_FOR_EACH (name, &names) {
-        bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) ||
+        bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) || streq(*name, STAGE_IN) ||
                         streq(*name, STAGE_INVENTORY) || streq(*name, STAGE_SOCKET) ||
                         after_prefix(*name, STAGE_MASK_PREFIX);
         if (is_stage && remove_tree(run, *name) < 0)
             return fail_errno("cannot remove the run's %s", *name);
     }
     unlinkat(run, STAGE_HOME, AT_REMOVEDIR);
+    unlinkat(run, STAGE_OUT, AT_REMOVEDIR);
     return 0;
 }

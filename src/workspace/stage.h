@@ -9,14 +9,16 @@
 #define STAGE_UPPER "upper" /* the overlay's writable layer */
 #define STAGE_WORK "work"   /* the overlay's scratch space */
 #define STAGE_HOME "home"
+#define STAGE_OUT "out"
+#define STAGE_IN "in"
 #define STAGE_INVENTORY "inventory"
 #define STAGE_SOCKET "exec.socket"
 #define STAGE_MASK_PREFIX "mask-"
 
 /* Makes the directories. `owner` is -1, or the id to give them. */
 int stage_create(int run, int project, uid_t owner);
-/* Adds a file to the sandbox's home, unless it is there already. */
-int stage_add_to_home(int run, const char *path, const char *text, uid_t owner);
+/* Adds a file to the sandbox's home. What is there already stays, unless `replace` is set. */
+int stage_add_to_home(int run, const char *path, const char *text, bool replace, uid_t owner);
 
 struct restore_input {
     int run, project;
@@ -27,7 +29,10 @@ struct restore_input {
 /* Fills a new stage with an earlier run's changes. Adds to `conflicts` the paths where the project has moved
  * on. */
 int stage_restore(const struct restore_input *input, struct strv *conflicts);
-int stage_copy_home(int run, int earlier_run, uid_t owner, uint64_t most_bytes);
+/* Copies an earlier run's home and /out. */
+int stage_inherit(int run, int earlier_run, uid_t owner, uint64_t most_bytes);
+/* Copies another run's /out to where it will be /in/NAME. */
+int stage_add_input(int run, int other_run, const char *name, uid_t owner, uint64_t most_bytes);
 
 struct capture_input {
     int run;
@@ -40,5 +45,5 @@ struct capture_input {
 int stage_capture(const struct capture_input *input, struct changeset *set);
 /* Once the overlay is mounted: keeps stage_remove from waiting for the disk. See base/release.h. */
 void stage_hold(int run);
-/* Removes all but the home, and that too if it is empty. */
+/* Removes all but the home and /out, and those too if they are empty. */
 int stage_remove(int run);

@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import stat
 import subprocess
 import time
 from pathlib import Path
+
+import pytest
 
 ORDINARY_ID = 61234  # no account has it
 KEY = "sk-made-up-key-0123456789"
@@ -103,9 +106,24 @@ class Box:
     def policy(self, text):
         return str(self.write(self.root / "policy.yaml", "version: 1\n" + text))
 
+    def etc(self, path, contents, mode=0o644):
+        """From now on, commands run in a mount namespace whose /etc has this file."""
+        if os.geteuid() != 0:
+            pytest.skip("needs root")
+        path = self.root / "etc" / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(contents)
+        path.chmod(mode)
+
     def popen(self, command, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        defaults.update(cwd=self.project, text=True, **self.identity)
+        defaults.update(cwd=self.project, text=True)
+        if (self.root / "etc").exists():
+            mount = f'mount -t overlay -o lowerdir={self.root}/etc:/etc none /etc; exec "$@"'
+            become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
+            command = [shutil.which("unshare"), "--mount", "sh", "-ec", mount, "sh", *become, *command]
+        else:
+            defaults.update(self.identity)
         process = subprocess.Popen(list(map(str, command)), env={**self.env, **(env or {})}, **{**defaults, **options})
         self.started.append(process)
         return process

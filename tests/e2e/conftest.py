@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from box import KEY, ORDINARY_ID, Box
 from scripted_model import ScriptedModel, Step
+from servers import Web, make_certificate
 
 
 def pytest_addoption(parser):
@@ -51,7 +52,8 @@ def scratch():
 @pytest.fixture(scope="session")
 def programs(scratch, pytestconfig):
     build, path = Path(pytestconfig.getoption("build")), scratch / "programs"
-    shutil.copytree(build / "profiles", path / "profiles")
+    for name in ("profiles", "data"):
+        shutil.copytree(build / name, path / name)
     for name in ("cordon", "cordon-init", "cordon-proxy", "cordon-diff"):
         shutil.copyfile(build / name, path / name)
         (path / name).chmod(0o755)
@@ -67,6 +69,15 @@ def agents(scratch, pytestconfig):
     (scratch / "agents").mkdir()
     subprocess.run(["cp", "-a", source, scratch / "agents"], check=True)
     return scratch / "agents/node_modules/.bin"
+
+
+@pytest.fixture(scope="session")
+def node(scratch):
+    """The directory that has node and npm, where the ordinary user can reach it."""
+    program = Path(shutil.which("node") or pytest.skip("node is not installed")).resolve()
+    if program.is_relative_to("/usr"):
+        return program.parent
+    return shutil.copytree(program.parents[1], scratch / "node", symlinks=True) / "bin"
 
 
 @pytest.fixture
@@ -108,3 +119,27 @@ def model(box):
     box.env.update(ANTHROPIC_API_KEY=KEY, ANTHROPIC_BASE_URL=server.url)
     yield server
     server.close()
+
+
+@pytest.fixture
+def serve():
+    """Takes a server, and closes it after the test."""
+    servers = []
+    yield lambda server: servers.append(server) or server
+    for server in servers:
+        server.close()
+
+
+@pytest.fixture
+def web(serve):
+    server = serve(Web())
+    server.url, server.tls = f"http://site.example.test:{server.port}", False
+    return server
+
+
+@pytest.fixture
+def tls_web(box, serve):
+    """Its authority is ca.pem, beside the box's policy."""
+    server = serve(Web(make_certificate(box.root, "ca")))
+    server.url, server.tls = f"https://site.example.test:{server.port}", True
+    return server

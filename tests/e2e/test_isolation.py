@@ -34,7 +34,7 @@ def test_the_host_is_not_visible(box):
     canary = box.write(box.home / "canary", "x")
     for path in (canary, box.home, box.state, box.project, "/root", "/etc/shadow", "/sys", "/var/lib"):
         assert attempt(box, f"os.stat({str(path)!r})") == "ENOENT"
-    assert box.sh("ls -A $HOME /tmp /var/tmp /run /dev/shm | grep -v '^/' | xargs") == "\n"
+    assert box.sh("ls -A $HOME /tmp /var/tmp /run /dev/shm | grep -v '^/' | xargs") == "cordon\n"
     assert box.sh("cat /proc/keys; echo /proc/[0-9]*") == "/proc/1 /proc/2\n"
     devices = "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"
     assert box.sh("ls /dev").split() == devices.split()

@@ -65,7 +65,7 @@ def test_an_echoed_key_is_scrubbed(box, model):
 
     model.answer = answer
     shown = ask(box, "show(); r = send('/v1/models', 'GET', None); print(r.getheaders(), r.read())")
-    assert f"200 a{'*' * len(KEY)}z" in shown and "X-Echo" in shown
+    assert f"200 a{'*' * len(KEY)}z" in shown and "x-echo" in shown
     assert KEY not in shown and "session" not in shown
 
 
@@ -77,7 +77,7 @@ for line in ('CONNECT 127.0.0.1:{model.server_port}', 'GET {model.url}/v1/models
         raw.sendall(f'{{line}} HTTP/1.1\\r\\nHost: x\\r\\nx-api-key: {{token}}\\r\\n\\r\\n'.encode())
         print(raw.recv(100).split()[1].decode())
 show(Host='elsewhere.example.test')"""
-    assert [line[:3] for line in ask(box, program).splitlines()] == ["403"] * 7 + ["200"]
+    assert [line[:3] for line in ask(box, program).splitlines()] == ["403"] * 5 + ["400", "403", "200"]
     assert [request.headers["host"] for request in model.requests] == [f"127.0.0.1:{model.server_port}"]
 
 

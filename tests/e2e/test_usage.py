@@ -37,8 +37,6 @@ def test_bad_arguments(user_box, arguments, words):
     "text, words",
     [
         ("defualts: {}", "policy.yaml:2:1: unknown key 'defualts'\n        Did you mean 'defaults'?"),
-        ("roles: {}", "unknown key 'roles'"),
-        ("defaults: {network: [a.example]}", "2:12: unknown key 'network'"),
         ("defaults: {models: main}", "expected a list, such as [a, b], but found 'main'"),
         ("defaults: {models: [main]}", "2:21: there is no model named 'main'"),
         ("defaults: {limits: {wall_time: 3 ages}}", "2:32: wall_time: '3 ages' is not a duration"),
@@ -69,12 +67,6 @@ def test_a_policy_as_people_save_it(user_box):
     assert user_box.json("show")["limits"]["wall_time"] == 600
     user_box.sh("true", "--limit", "wall_time=1h", "--policy", path)
     assert user_box.json("show")["limits"]["wall_time"] == 3600
-
-
-def test_a_projects_own_policy_is_not_used_unasked(user_box):
-    user_box.write("cordon.yaml", "version: 1\ndefaults: {env: {A: b}}\n")
-    assert "not trusted" in user_box.refusal("run", "true")
-    assert user_box.sh("echo $A", "--policy", "cordon.yaml") == "b\n"
 
 
 def test_the_state_directory(user_box):

@@ -1,15 +1,15 @@
 #include "unit.h"
 
-#include "proxy/http/request.h"
-#include "proxy/model/scrub.h"
+#include "proxy/http/message.h"
+#include "proxy/http/scrub.h"
 
 #define POST "POST /m/v1/messages?beta=true HTTP/1.1\r\nHost: x\r\n"
 
-static size_t feed(struct http_request *request, const char *text, size_t length, size_t step)
+static size_t feed(struct http_message *request, const char *text, size_t length, size_t step)
 {
     size_t at = 0;
     while (at < length && request->stage < HTTP_COMPLETE)
-        at += http_request_feed(request, text + at, length - at < step ? length - at : step);
+        at += http_feed(request, text + at, length - at < step ? length - at : step);
     return at;
 }
 
@@ -21,12 +21,12 @@ TEST(requests_parse_however_they_are_cut)
     };
     FOR_EACH (text, texts) {
         for (size_t step = 1; step <= strlen(*text); step++) {
-            AUTO_HTTP_REQUEST struct http_request request = {0};
+            AUTO_HTTP struct http_message request = {0};
             assert_string_equal(*text + feed(&request, *text, strlen(*text), step), "NEXT");
             assert_int_equal(request.stage, HTTP_COMPLETE);
-            assert_string_equal(request.path, "/m/v1/messages");
+            assert_string_equal(request.target, "/m/v1/messages");
             assert_string_equal(request.query, "beta=true");
-            assert_string_equal(http_request_header(&request, "x-thing"), "a b");
+            assert_string_equal(http_header(&request, "x-thing"), "a b");
             assert_string_equal(request.body.data, "hello");
         }
     }
@@ -50,7 +50,6 @@ TEST(ambiguous_requests_are_refused)
         {POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\n", 400},
         {POST "Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n", 400},
         {POST "Content-Length: +1\r\n\r\n", 400},
-        {POST "Content-Length: 67108865\r\n\r\n", 413},
         {POST "Content-Length: 99999999999999999999999\r\n\r\n", 413},
         {POST "Transfer-Encoding: gzip, chunked\r\n\r\n", 501},
         {POST "Transfer-Encoding: chunked\r\n\r\n1;x\r\n", 400},
@@ -58,13 +57,13 @@ TEST(ambiguous_requests_are_refused)
         {POST "Transfer-Encoding: chunked\r\n\r\nffffffffffffffff\r\n", 413},
     };
     FOR_EACH (one, cases) {
-        AUTO_HTTP_REQUEST struct http_request request = {0};
+        AUTO_HTTP struct http_message request = {0};
         feed(&request, one->text, strlen(one->text), 7);
         if (request.stage != HTTP_REFUSED || request.refusal_status != one->status)
             fail_msg("got %u for: %s\n", request.refusal_status, one->text);
     }
 
-    AUTO_HTTP_REQUEST struct http_request request = {0};
+    AUTO_HTTP struct http_message request = {0};
     AUTO_FREE char *endless = xformat(POST "A: %40000s", "b");
     feed(&request, endless, strlen(endless), 1000);
     assert_int_equal(request.refusal_status, 431);
@@ -74,12 +73,19 @@ TEST(a_key_is_scrubbed_however_it_is_cut)
 {
     const char *text = "a sk-sk-made-up-key b sk-made-up-keysk-made-up-key sk-made";
     for (size_t step = 1; step <= strlen(text); step++) {
-        struct scrubber scrubber = {.secret = "sk-made-up-key"};
+        struct scrubber scrubber = {
+            .secrets = &(struct strv){(char *[]){"other-secret", "sk-made-up-key", NULL}, 2}};
         AUTO_BUF struct buf out = {0};
-        for (size_t at = 0; at < strlen(text); at += step)
-            scrubber_feed(&scrubber, text + at, strnlen(text + at, step), &out);
-        assert_true(has_suffix(out.data, "* ")); /* only a possible start of the key is held back */
-        scrubber_finish(&scrubber, &out);
+        for (size_t at = 0; at < strlen(text) + step; at += step) {
+            AUTO_BUF struct buf piece = {0};
+            bool is_last = at >= strlen(text);
+            if (is_last)
+                assert_true(has_suffix(out.data, "* ")); /* only a possible start of the key is held back */
+            else
+                buf_add(&piece, text + at, strnlen(text + at, step));
+            scrubber_feed(&scrubber, &piece, is_last);
+            buf_add(&out, piece.data, piece.length);
+        }
         assert_string_equal(out.data, "a sk-************** b **************************** sk-made");
     }
 }

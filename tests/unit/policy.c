@@ -82,16 +82,16 @@ TEST(only_inference_endpoints_are_allowed)
 
 TEST(urls_are_plain)
 {
-    struct origin origin;
-    assert_int_equal(origin_parse("http://[::1]:8080/base", &origin), 0);
-    assert_true(origin_is_loopback(&origin) && origin.port == 8080 && !origin.tls);
-    assert_int_equal(origin_parse("http://127.0.0.1.example.org", &origin), 0);
-    assert_false(origin_is_loopback(&origin));
+    struct url parsed;
+    assert_int_equal(api_parse_url("http://[::1]:8080/base", &parsed), 0);
+    assert_true(host_is_loopback(&parsed.endpoint.host) && parsed.endpoint.port == 8080 && !parsed.tls);
+    assert_int_equal(api_parse_url("http://127.0.0.1.example.org", &parsed), 0);
+    assert_false(host_is_loopback(&parsed.endpoint.host));
     static const char *const bad[] = {"host",          "ftp://h",     "https://",
                                       "https://u:p@h", "https://h:0", "https://h:99999",
                                       "https://h/?q",  "http://[",    "https://h x"};
     FOR_EACH (url, bad)
-        assert_int_equal(origin_parse(*url, &origin), -1);
+        assert_int_equal(api_parse_url(*url, &parsed), -1);
 }
 
 RUN_TESTS(cmocka_unit_test(quantities_are_read_as_people_write_them),

@@ -1,14 +1,40 @@
-/* Fetching a model's key, on the host. No message here ever quotes one. */
-#include "run/gateway.h"
+#include "policy/key.h"
 
+#include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/process.h"
 
 #include <ctype.h>
 
 enum {
     LONGEST_KEY = 16384
 };
+
+bool key_source_is_set(const struct key_source *source)
+{
+    return source->env || source->file || source->command.count;
+}
+
+void key_source_free(struct key_source *source)
+{
+    free(source->env);
+    free(source->file);
+    strv_free(&source->command);
+    *source = (struct key_source){0};
+}
+
+json_t *key_source_to_json(const struct key_source *source)
+{
+    json_t *json = json_object();
+    if (source->env)
+        json_set_text(json, "env", source->env);
+    if (source->file)
+        json_set_text(json, "file", source->file);
+    if (source->command.count) /* its arguments might hold the key */
+        json_set_text(json, "command", source->command.items[0]);
+    return json;
+}
 
 static int from_command(const struct strv *command, struct buf *key)
 {
@@ -49,8 +75,7 @@ static int from_source(const struct key_source *source, struct buf *key)
         return from_command(&source->command, key);
     if (!env_value(source->env)) {
         fail("%s is not set", source->env);
-        return fail_remedy(
-            "Export it. It stays with cordon's proxy; the agent only gets a token for this run.");
+        return fail_remedy("Export it. It stays with cordon's proxy, and the agent never gets it.");
     }
     buf_puts(key, env_value(source->env));
     return 0;
@@ -69,11 +94,8 @@ static int tidy(struct buf *key)
     return key->length ? 0 : fail("it is empty");
 }
 
-char *key_fetch(const struct model *model)
+char *key_fetch(const struct key_source *source)
 {
     AUTO_BUF struct buf key = {0};
-    if (from_source(&model->key, &key) == 0 && tidy(&key) == 0)
-        return buf_take(&key);
-    fail_context("no key for model '%s'", model->name);
-    return NULL;
+    return from_source(source, &key) == 0 && tidy(&key) == 0 ? buf_take(&key) : NULL;
 }

@@ -1,0 +1,3 @@
+foreach name : ['fetch.cjs', 'policy.schema.json']
+  import('fs').copyfile(name)
+endforeach

@@ -1,0 +1,28 @@
+/* The options that shape a policy, which `run` and `explain` share. */
+#pragma once
+
+#include "cli/cli.h"
+#include "policy/policy.h"
+
+/* clang-format off */
+#define POLICY_OPTIONS                                                                  \
+    {"policy", "FILE", "Use this policy, and not the project's cordon.yaml", false},    \
+    {"role", "NAME", "Take this role: default, discovery, reporting, or one of the policy's", false}, \
+    {"isolation", "container|vm", "Choose the tier", false},                            \
+    {"model", "NAME", "Let the command reach this model, through the proxy", true},     \
+    {"allow", "HOST[:PORT]", "Let it reach this host; the port is 443 unless given", true}, \
+    {"read", "PATH", "Show this file or directory inside, read-only", true},            \
+    {"env", "NAME[=VALUE]", "Set a variable inside, or pass one in", true},             \
+    {"limit", "NAME=VALUE", "Set a limit, such as wall_time=10m", true},                \
+    {"audit-key", "FILE", "Sign the audit log with this Ed25519 key", false}
+/* clang-format on */
+
+/*
+ * Builds all but the last step, policy_finish. If `distrust` is not NULL, a project's policy is read even if
+ * it is not trusted, and that then says why not. Describes its error.
+ */
+int layers_build(struct policy *policy, const struct arguments *arguments, const char *project,
+                 char **distrust);
+bool is_policy_option(const char *name);
+/* Prints rows of policy_settings. */
+void print_settings(const json_t *settings, const char *project);

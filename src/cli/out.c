@@ -1,0 +1,55 @@
+#include "cli/cli.h"
+
+#include "base/text.h"
+#include "gate/out.h"
+
+#include <stdio.h>
+
+enum {
+    MOST_NAMED = 10
+};
+
+static const struct option_row options[] = {OPTION_JSON, OPTIONS_END};
+
+static void report(const struct arguments *arguments, const char *run, const char *outcome,
+                   const struct tree_copy *copy)
+{
+    if (!streq(outcome, "completed"))
+        say("run %s did not complete: its outcome is '%s'", run, outcome);
+    if (argument(arguments, "json")) {
+        json_auto_t *json =
+            json_pack("{s:s, s:s, s:I}", "run", run, "outcome", outcome, "files", (json_int_t)copy->files);
+        json_set_strv(json, "left_out", &copy->left_out);
+        json_print(json);
+        return;
+    }
+    const struct strv named = {copy->left_out.items,
+                               copy->left_out.count < MOST_NAMED ? copy->left_out.count : MOST_NAMED};
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; i < named.count; i++) {
+        buf_putc(&list, ' ');
+        text_add_shell_word(&list, named.items[i]);
+    }
+    if (named.count)
+        say("links, special files and git's directories are left out:%s%s", list.data,
+            named.count < copy->left_out.count ? " ..." : "");
+    printf("Copied %ju file%s from run %s.\n", (uintmax_t)copy->files, plural(copy->files), run);
+}
+
+static int out(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_FREE char *outcome = NULL;
+    struct tree_copy copy = {0};
+    struct run_id id;
+    int result = find_run(arguments, &state, &id) < 0
+                     ? -1
+                     : out_copy(&state, &id, arguments->operands.items[1], &copy, &outcome);
+    if (result == 0)
+        report(arguments, id.text, outcome, &copy);
+    strv_free(&copy.left_out);
+    return result;
+}
+
+const struct command command_out = {
+    "out", "RUN DIR", "Copy what a run left in /out into a new directory", options, 2, 2, out};

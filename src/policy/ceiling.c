@@ -1,0 +1,183 @@
+/*
+ * The administrator's ceiling. It bounds only what it mentions. A default of cordon's is lowered to fit, but
+ * what someone asked for is refused, so that no run gets less than its policy says without a word.
+ */
+#include "policy/policy.h"
+
+#include "base/error.h"
+#include "base/path.h"
+
+bool is_from_ceiling(const char *origin)
+{
+    return origin && after_prefix(origin, CEILING_FILE ":");
+}
+
+static int exceeds(const char *origin, const char *bound_origin)
+{
+    fail_context("%s exceeds the administrator's ceiling", origin);
+    return fail_remedy("Stay within %s, or ask the administrator to change it.", bound_origin);
+}
+
+static int impose_choices(struct role *role, const struct role *ceiling)
+{
+    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++) {
+        const char *key = choice_table[choice].key, *bound = role_origin(ceiling, key, NULL);
+        if (!bound || role->choices[choice] <= ceiling->choices[choice])
+            continue;
+        if (role_origin(role, key, NULL)) {
+            fail("%s is %s, and the loosest allowed is %s", key, role_choice(role, choice),
+                 role_choice(ceiling, choice));
+            return exceeds(role_origin(role, key, NULL), bound);
+        }
+        role_choose(role, choice, role_choice(ceiling, choice), bound);
+    }
+    return 0;
+}
+
+static int impose_limits(struct role *role, const struct role *ceiling)
+{
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        const struct limit_info *row = &limit_table[limit];
+        const char *bound = role_origin(ceiling, "limits", row->name);
+        uint64_t asked = role->limits.of[limit], most = ceiling->limits.of[limit];
+        if (!bound || asked <= most)
+            continue;
+        if (role_origin(role, "limits", row->name)) {
+            fail("%s is %s, and the most allowed is %s", row->name,
+                 asked == UNLIMITED ? "unlimited" : units_format(row->unit, asked).text,
+                 units_format(row->unit, most).text);
+            return exceeds(role_origin(role, "limits", row->name), bound);
+        }
+        role->limits.of[limit] = most;
+        role_note(role, "limits", row->name, bound);
+    }
+    return 0;
+}
+
+static bool is_below_one_of(const char *path, const struct strv *directories)
+{
+    AUTO_FREE char *real = realpath(path, NULL);
+    STRV_FOR_EACH (directory, directories) {
+        AUTO_FREE char *bound = realpath(*directory, NULL);
+        if (bound && path_below(real ?: path, bound))
+            return true;
+    }
+    return false;
+}
+
+static int check_read(const struct role *role, const struct role *ceiling)
+{
+    const char *bound = role_origin(ceiling, "read", NULL);
+    STRV_FOR_EACH (path, &role->read) {
+        if (bound && !is_below_one_of(*path, &ceiling->read)) {
+            fail("%s is not among the paths that may be read", *path);
+            return exceeds(role_origin(role, "read", *path), bound);
+        }
+    }
+    return 0;
+}
+
+static bool is_within_one_of(const struct rule *rule, const struct rules *bounds)
+{
+    RULES_FOR_EACH (bound, bounds)
+        if (rule_is_within(rule, bound))
+            return true;
+    return false;
+}
+
+static bool has_port(const struct ports *ports, const struct port *port)
+{
+    for (size_t i = 0; i < ports->count; i++) {
+        const struct port *bound = &ports->items[i];
+        if (bound->from_host == port->from_host &&
+            (port->from_host ? bound->port == port->port : endpoint_equal(&bound->to, &port->to)))
+            return true;
+    }
+    return false;
+}
+
+/* Ports, a proxy and models are ways out too, so a bound on the network binds them. */
+static int check_network(const struct policy *policy)
+{
+    const struct role *role = &policy->role, *ceiling = &policy->ceiling;
+    const char *bound = role_origin(ceiling, "network", NULL);
+    const char *port_bound = role_origin(ceiling, "ports", NULL) ?: bound;
+    RULES_FOR_EACH (rule, &role->network) {
+        if (bound && !is_within_one_of(rule, &ceiling->network)) {
+            fail("the rule for %s allows more than any rule there", rule_target(rule).text);
+            return exceeds(rule->origin, bound);
+        }
+    }
+    for (size_t i = 0; port_bound && i < role->ports.count; i++) {
+        if (!has_port(&ceiling->ports, &role->ports.items[i])) {
+            fail("port %u is not among those that may be forwarded", role->ports.items[i].port);
+            return exceeds(role->ports.items[i].origin, port_bound);
+        }
+    }
+    if (!bound || !policy->proxy.url || policy->proxy.fixed)
+        return 0;
+    fail("it bounds the network, and a proxy could lead anywhere");
+    return exceeds(policy->proxy.origin, bound);
+}
+
+static bool is_known_destination(const struct model *model, const struct rules *allowed)
+{
+    struct url url;
+    struct rule rule = {0};
+    if (model->fixed || streq(model->url, model->api->url))
+        return true;
+    return url_parse(model->url, &url) == 0 &&
+           rule_parse_target(endpoint_format(&url.endpoint, 0).text, 0, &rule) == 0 &&
+           is_within_one_of(&rule, allowed);
+}
+
+static int check_models(const struct policy *policy)
+{
+    const struct role *role = &policy->role, *ceiling = &policy->ceiling;
+    const char *listed = role_origin(ceiling, "models", NULL);
+    const char *bound = listed ?: role_origin(ceiling, "network", NULL);
+    STRV_FOR_EACH (name, &role->models) {
+        const struct model *model = policy_model(policy, *name);
+        if (listed && !strv_contains(&ceiling->models, *name))
+            fail("model '%s' is not among those allowed", *name);
+        else if (bound && !is_known_destination(model, &ceiling->network))
+            fail("model '%s' is at %s, an address that it does not name", *name, model->url);
+        else
+            continue;
+        return exceeds(role_origin(role, "models", *name), bound);
+    }
+    return 0;
+}
+
+static int add_restrictions(struct role *role, const struct role *ceiling)
+{
+    STRV_FOR_EACH (pattern, &ceiling->hide) {
+        strv_add_once(&role->hide, *pattern);
+        role_note(role, "hide", *pattern, role_origin(ceiling, "hide", *pattern));
+    }
+    STRV_FOR_EACH (text, &ceiling->instructions) {
+        strv_add_once(&role->instructions, *text);
+        role_note(role, "instructions", *text, role_origin(ceiling, "instructions", *text));
+    }
+    STRV_FOR_EACH (assignment, &ceiling->env) {
+        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        const char *value = *assignment + strlen(name) + 1, *asked = strv_variable(&role->env, name);
+        if (asked && !streq(asked, value)) {
+            fail("it gives %s another value", name);
+            return exceeds(role_origin(role, "env", name), role_origin(ceiling, "env", name));
+        }
+        strv_set_variable(&role->env, name, value);
+        role_note(role, "env", name, role_origin(ceiling, "env", name));
+    }
+    return 0;
+}
+
+int ceiling_impose(struct policy *policy)
+{
+    struct role *role = &policy->role;
+    const struct role *ceiling = &policy->ceiling;
+    if (impose_choices(role, ceiling) < 0 || impose_limits(role, ceiling) < 0 ||
+        check_read(role, ceiling) < 0 || check_network(policy) < 0 || check_models(policy) < 0)
+        return -1;
+    return add_restrictions(role, ceiling);
+}

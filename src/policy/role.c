@@ -1,0 +1,150 @@
+#include "policy/role.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <strings.h>
+
+const struct choice_info choice_table[CHOICE_COUNT] = {
+    [CHOICE_CAPABILITY] = {"capability", {"read", "build", "poc"}, CAPABILITY_BUILD},
+    [CHOICE_ISOLATION] = {"isolation", {"vm", "container"}, ISOLATION_CONTAINER},
+    [CHOICE_GATE] = {"gate", {"none", "local"}, GATE_LOCAL},
+    [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
+};
+
+static const struct built_in {
+    const char *role;
+    enum choice choice;
+    int value;
+    bool is_preference;
+} built_ins[] = {
+    {"discovery", CHOICE_CAPABILITY, CAPABILITY_READ, false},
+    {"discovery", CHOICE_GATE, GATE_NONE, false},
+    {"validation", CHOICE_CAPABILITY, CAPABILITY_POC, false},
+    {"validation", CHOICE_GATE, GATE_NONE, false},
+    {"patching", CHOICE_ISOLATION, ISOLATION_VM, true},
+    {"reporting", CHOICE_CAPABILITY, CAPABILITY_READ, false},
+    {"reporting", CHOICE_GATE, GATE_NONE, false},
+};
+
+void role_init(struct role *role, const char *name)
+{
+    *role = (struct role){.name = xstrdup(name), .origins = json_object()};
+    limits_set_defaults(&role->limits);
+    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
+        role->choices[choice] = choice_table[choice].usual;
+}
+
+void role_free(struct role *role)
+{
+    free(role->name);
+    strv_free(&role->models);
+    strv_free(&role->read);
+    strv_free(&role->hide);
+    strv_free(&role->env);
+    strv_free(&role->instructions);
+    rules_free(&role->network);
+    ports_free(&role->ports);
+    json_decref(role->origins);
+    *role = (struct role){0};
+}
+
+bool role_is_built_in(const char *name)
+{
+    FOR_EACH (row, built_ins)
+        if (streq(row->role, name))
+            return true;
+    return streq(name, "default");
+}
+
+static void take_built_ins(struct role *role, bool preferences)
+{
+    FOR_EACH (row, built_ins) {
+        if (row->is_preference != preferences || !streq(row->role, role->name))
+            continue;
+        AUTO_FREE char *origin = xformat("the built-in role %s", role->name);
+        role->choices[row->choice] = row->value;
+        role_note(role, choice_table[row->choice].key, NULL, origin);
+    }
+}
+
+void role_take_preferences(struct role *role)
+{
+    take_built_ins(role, true);
+}
+
+void role_take_definition(struct role *role)
+{
+    take_built_ins(role, false);
+}
+
+int choice_value(enum choice choice, const char *value)
+{
+    for (int i = 0; choice_table[choice].values[i]; i++)
+        if (strcasecmp(choice_table[choice].values[i], value) == 0)
+            return i;
+    return -1;
+}
+
+int role_choose(struct role *role, enum choice choice, const char *value, const char *origin)
+{
+    const struct choice_info *row = &choice_table[choice];
+    int chosen = choice_value(choice, value);
+    if (chosen >= 0) {
+        role->choices[choice] = chosen;
+        role_note(role, row->key, NULL, origin);
+        return 0;
+    }
+    if (choice == CHOICE_GATE && streq(value, "propose"))
+        return fail("this version of cordon cannot publish, so it has no gate 'propose'");
+    struct suggestion suggestion = {.word = value};
+    AUTO_BUF struct buf known = {0};
+    for (const char *const *name = row->values; *name; name++) {
+        suggestion_offer(&suggestion, *name);
+        buf_printf(&known, "%s%s", !known.length ? "" : name[1] ? ", " : " or ", *name);
+    }
+    fail("%s is %s, not '%s'", row->key, known.data, value);
+    return suggestion.best ? fail_remedy("Did you mean '%s'?", suggestion.best) : -1;
+}
+
+const char *role_choice(const struct role *role, enum choice choice)
+{
+    return choice_table[choice].values[role->choices[choice]];
+}
+
+void role_note(struct role *role, const char *key, const char *item, const char *origin)
+{
+    AUTO_FREE char *name = item ? xformat("%s.%s", key, item) : NULL;
+    json_object_set_new_nocheck(role->origins, name ?: key, json_text(origin));
+}
+
+const char *role_origin(const struct role *role, const char *key, const char *item)
+{
+    AUTO_FREE char *name = item ? xformat("%s.%s", key, item) : NULL;
+    return json_get_text(role->origins, name ?: key);
+}
+
+json_t *role_to_json(const struct role *role)
+{
+    json_t *json = json_pack("{s:s}", "role", role->name), *network = json_array(), *ports = json_array();
+    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
+        json_object_set_new(json, choice_table[choice].key,
+                            choice == CHOICE_NESTED ? json_boolean(role->choices[choice])
+                                                    : json_string(role_choice(role, choice)));
+    AUTO_STRV struct strv variables = {0};
+    STRV_FOR_EACH (assignment, &role->env)
+        strv_take(&variables, xstrndup(*assignment, strcspn(*assignment, "=")));
+    RULES_FOR_EACH (rule, &role->network)
+        json_array_append_new(network, rule_to_json(rule));
+    for (size_t i = 0; i < role->ports.count; i++)
+        json_array_append_new(ports, port_to_json(&role->ports.items[i]));
+
+    json_object_set_new(json, "limits", limits_to_json(&role->limits));
+    json_set_strv(json, "read", &role->read);
+    json_set_strv(json, "hide", &role->hide);
+    json_set_strv(json, "env", &variables);
+    json_object_set_new(json, "network", network);
+    json_object_set_new(json, "ports", ports);
+    json_set_strv(json, "instructions", &role->instructions);
+    return json;
+}

@@ -1,0 +1,75 @@
+/* A role: what one principal may do, and where each value came from. */
+#pragma once
+
+#include "policy/limits.h"
+#include "policy/rule.h"
+
+/* The values of each of these go from the strictest to the loosest. */
+enum capability {
+    CAPABILITY_READ,
+    CAPABILITY_BUILD,
+    CAPABILITY_POC,
+};
+
+enum isolation {
+    ISOLATION_VM,
+    ISOLATION_CONTAINER,
+};
+
+enum gate {
+    GATE_NONE,
+    GATE_LOCAL,
+};
+
+enum choice {
+    CHOICE_CAPABILITY,
+    CHOICE_ISOLATION,
+    CHOICE_GATE,
+    CHOICE_NESTED,
+    CHOICE_COUNT,
+};
+
+struct choice_info {
+    const char *key;
+    const char *values[4]; /* followed by NULL */
+    int usual;
+};
+
+extern const struct choice_info choice_table[CHOICE_COUNT];
+
+struct role {
+    char *name;
+    int choices[CHOICE_COUNT];
+    struct amounts limits;
+    struct strv models;
+    struct strv read; /* absolute paths */
+    struct strv hide; /* patterns */
+    struct strv env;  /* NAME=VALUE */
+    struct strv instructions;
+    struct rules network;
+    struct ports ports;
+    json_t *origins; /* by KEY, or KEY.ITEM; what has none is cordon's default */
+};
+
+#define AUTO_ROLE AUTO(role_free)
+#define BUILT_IN_ROLES "default, discovery, validation, patching, reporting"
+
+void role_init(struct role *role, const char *name);
+void role_free(struct role *role);
+bool role_is_built_in(const char *name);
+/* A built-in role's preferences yield to a policy's `defaults`. What defines the role comes after those. */
+void role_take_preferences(struct role *role);
+void role_take_definition(struct role *role);
+
+/* Describes its error. */
+int role_choose(struct role *role, enum choice choice, const char *value, const char *origin);
+const char *role_choice(const struct role *role, enum choice choice);
+/* The value's place in its row, or -1. */
+int choice_value(enum choice choice, const char *value);
+
+/* `item` may be NULL. */
+void role_note(struct role *role, const char *key, const char *item, const char *origin);
+const char *role_origin(const struct role *role, const char *key, const char *item);
+
+/* It has the names of variables, and not their values. */
+json_t *role_to_json(const struct role *role);

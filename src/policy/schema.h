@@ -1,0 +1,36 @@
+/* What the files that read a policy's sections share. Each reader has the form that struct field takes. */
+#pragma once
+
+#include "base/error.h"
+#include "policy/document.h"
+#include "policy/policy.h"
+
+/* The context of a policy's document. */
+struct reading {
+    struct policy *policy;
+    const struct policy_source *source;
+};
+
+static inline const struct reading *reading_of(const struct node *node)
+{
+    return node->document->context;
+}
+
+/* A name for a role or a model: it appears in URLs. */
+int check_name(const struct node *name, const char *kind);
+
+/* For a `char *`. A relative path starts from the policy's own directory. */
+int read_path(const struct node *value, void *target);
+/* The same for a file whose contents decide something, so that trust in a project's policy must cover it. */
+int read_pinned_path(const struct node *value, void *target);
+/* For a `struct strv`: a program to run on the host, and its arguments. */
+int read_command(const struct node *value, void *target);
+/* For a `struct key_source`. */
+int read_key(const struct node *value, void *target);
+
+/* For a `struct role`. */
+int read_role(const struct node *value, void *role);
+int read_network(const struct node *value, void *role);
+int read_ports(const struct node *value, void *role);
+/* For a `struct outer_proxy`. */
+int read_outer_proxy(const struct node *value, void *target);

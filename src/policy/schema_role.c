@@ -1,0 +1,159 @@
+/* The keys of a role, and of `defaults`. A list of grants replaces the one before; restrictions add up. */
+#include "policy/schema.h"
+
+#include "base/path.h"
+
+static void note(struct role *role, const char *key, const char *item, const struct node *node)
+{
+    AUTO_FREE char *place = node_place(node);
+    role_note(role, key, item, place);
+}
+
+static int read_choice(const struct node *value, struct role *role, enum choice choice)
+{
+    AUTO_FREE char *place = node_place(value);
+    if (node_expect(value, NODE_SCALAR) < 0)
+        return -1;
+    return role_choose(role, choice, value->text, place) < 0 ? node_blame(value) : 0;
+}
+
+static int read_capability(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_CAPABILITY);
+}
+
+static int read_isolation(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_ISOLATION);
+}
+
+static int read_gate(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_GATE);
+}
+
+static int read_nested(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_NESTED);
+}
+
+static int read_models(const struct node *value, void *target)
+{
+    struct role *role = target;
+    const struct reading *reading = reading_of(value);
+    AUTO_STRV struct strv names = {0};
+    if (read_texts(value, &names) < 0)
+        return -1;
+    strv_free(&role->models);
+    note(role, "models", NULL, value);
+    for (size_t i = 0; i < names.count; i++) {
+        AUTO_FREE char *place = node_place(value->children[i]);
+        /* A ceiling offers a choice, so it may have several models with one API. */
+        if (reading->source->is_ceiling && policy_model(reading->policy, names.items[i]))
+            strv_add(&role->models, names.items[i]);
+        else if (policy_grant_model(reading->policy, role, names.items[i], place) < 0)
+            return node_blame(value->children[i]);
+    }
+    return 0;
+}
+
+static int read_limits(const struct node *value, void *target)
+{
+    struct role *role = target;
+    if (node_expect(value, NODE_MAP) < 0)
+        return -1;
+    for (size_t i = 0; i < value->count; i += 2) {
+        const struct node *name = value->children[i], *amount = value->children[i + 1];
+        int limit = limit_named(name->text);
+        if (limit < 0)
+            return node_blame(name);
+        if (node_expect(amount, NODE_SCALAR) < 0)
+            return -1;
+        if (limit_parse((enum limit)limit, amount->text, &role->limits.of[limit]) < 0)
+            return node_blame(amount);
+        note(role, "limits", name->text, amount);
+    }
+    return 0;
+}
+
+static int read_grants(const struct node *value, void *target)
+{
+    struct role *role = target;
+    if (node_expect(value, NODE_LIST) < 0)
+        return -1;
+    strv_free(&role->read);
+    note(role, "read", NULL, value);
+    for (size_t i = 0; i < value->count; i++) {
+        AUTO_FREE char *path = NULL;
+        if (read_path(value->children[i], &path) < 0)
+            return -1;
+        strv_add_once(&role->read, path);
+        note(role, "read", path, value->children[i]);
+    }
+    return 0;
+}
+
+static int read_hidden(const struct node *value, void *target)
+{
+    struct role *role = target;
+    AUTO_STRV struct strv patterns = {0};
+    if (read_texts(value, &patterns) < 0)
+        return -1;
+    for (size_t i = 0; i < patterns.count; i++) {
+        AUTO_STRV struct strv parts = {0};
+        const char *text = patterns.items[i];
+        strv_split(&parts, text, "/");
+        if (parts.count == 0 || *text == '!' || strv_contains(&parts, ".") || strv_contains(&parts, ".."))
+            return node_fail(value->children[i], "'%s' is not a pattern such as \"*.key\" or \"secrets/**\"",
+                             text);
+        strv_add_once(&role->hide, text);
+        note(role, "hide", text, value->children[i]);
+    }
+    return 0;
+}
+
+static int read_environment(const struct node *value, void *target)
+{
+    struct role *role = target;
+    if (read_variables(value, &role->env) < 0)
+        return -1;
+    for (size_t i = 0; i < value->count; i += 2)
+        note(role, "env", value->children[i]->text, value->children[i]);
+    return 0;
+}
+
+static int read_instructions(const struct node *value, void *target)
+{
+    struct role *role = target;
+    AUTO_FREE char *text = NULL;
+    if (read_text(value, &text) < 0)
+        return -1;
+    strv_add_once(&role->instructions, text);
+    note(role, "instructions", text, value);
+    return 0;
+}
+
+int read_role(const struct node *value, void *role)
+{
+    static const struct field fields[] = {
+        {"capability", read_capability, 0, false},
+        {"isolation", read_isolation, 0, false},
+        {"gate", read_gate, 0, false},
+        {"nested", read_nested, 0, false},
+        {"models", read_models, 0, false},
+        {"limits", read_limits, 0, false},
+        {"read", read_grants, 0, false},
+        {"hide", read_hidden, 0, false},
+        {"env", read_environment, 0, false},
+        {"network", read_network, 0, false},
+        {"ports", read_ports, 0, false},
+        {"instructions", read_instructions, 0, false},
+        {"tools", NULL, 0, false},
+        {"hooks", NULL, 0, false},
+        {"checks", NULL, 0, false},
+        {"protect", NULL, 0, false},
+        {"workspace", NULL, 0, false},
+        {"emulation", NULL, 0, false},
+    };
+    return value->kind == NODE_NULL ? 0 : read_fields(value, fields, COUNT(fields), role);
+}

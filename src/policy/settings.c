@@ -1,0 +1,133 @@
+#include "policy/settings.h"
+
+#include "base/text.h"
+
+static void add(json_t *list, const char *key, const char *value, const char *origin)
+{
+    json_array_append_new(list, json_pack("{s:s, s:o, s:o}", "key", key, "value", json_text(value), "origin",
+                                          json_text(origin ?: "built in")));
+}
+
+static void add_key(struct buf *text, const char *lead, const struct key_source *key)
+{
+    AUTO_FREE char *command = text_shell_command(&key->command);
+    if (key_source_is_set(key))
+        buf_printf(text, "%s %s%s", lead, key->env ? "$" : key->file ? "the file " : "the command ",
+                   key->env ?: key->file ?: command);
+}
+
+char *rule_describe(const struct rule *rule, bool with_host_details)
+{
+    struct buf text = {0};
+    AUTO_FREE char *methods = strv_join(&rule->methods, ", ");
+    AUTO_FREE char *paths = strv_join(&rule->paths, ", ");
+    buf_puts(&text, rule_target(rule).text);
+    if (with_host_details && rule->address.is_address && !rule->endpoint.host.is_address)
+        buf_printf(&text, " at %s", rule->address.name);
+    if (*methods || *paths)
+        buf_printf(&text, ", only %s%s%s", *methods ? methods : "", *methods && *paths ? " on " : "", paths);
+    if (rule->credential.header)
+        buf_printf(&text, "; the proxy adds the header %s", rule->credential.header);
+    if (with_host_details)
+        add_key(&text, ", from", &rule->credential.key);
+    if (with_host_details && rule->ca)
+        buf_printf(&text, "; trusting %s", rule->ca);
+    return buf_take(&text);
+}
+
+static void add_ways_out(json_t *list, const struct policy *policy)
+{
+    const struct role *role = &policy->role;
+    STRV_FOR_EACH (name, &role->models) {
+        const struct model *model = policy_model(policy, *name);
+        AUTO_BUF struct buf text = {0};
+        buf_printf(&text, "%s, at %s", *name, model->url);
+        add_key(&text, ", with the key from", &model->key);
+        add(list, "models", text.data, role_origin(role, "models", *name));
+    }
+    if (role->models.count == 0)
+        add(list, "models", role_origin(role, "models", NULL) ? "none" : "what the agent's profile needs",
+            role_origin(role, "models", NULL));
+    RULES_FOR_EACH (rule, &role->network) {
+        AUTO_FREE char *text = rule_describe(rule, true);
+        add(list, "network", text, rule->origin);
+    }
+    if (role->network.count == 0)
+        add(list, "network", "none", role_origin(role, "network", NULL));
+    for (size_t i = 0; i < role->ports.count; i++) {
+        const struct port *port = &role->ports.items[i];
+        AUTO_FREE char *text =
+            xformat("%u %s leads to %s %s", port->port, port->from_host ? "on the host" : "inside",
+                    endpoint_format(&port->to, 0).text, port->from_host ? "inside" : "outside");
+        add(list, "ports", text, port->origin);
+    }
+}
+
+static void add_limits(json_t *list, const struct role *role)
+{
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+        const struct limit_info *row = &limit_table[limit];
+        uint64_t value = role->limits.of[limit];
+        AUTO_FREE char *key = xformat("limits.%s", row->name);
+        struct quantity amount = units_format(row->unit, value);
+        add(list, key,
+            value == UNLIMITED         ? "none"
+            : value == LIMIT_AUTOMATIC ? "a share of the host's"
+                                       : amount.text,
+            role_origin(role, "limits", row->name));
+    }
+}
+
+static void add_items(json_t *list, const struct role *role, const char *key, const struct strv *items)
+{
+    STRV_FOR_EACH (item, items)
+        add(list, key, *item, role_origin(role, key, *item));
+}
+
+static void add_shared(json_t *list, const struct policy *policy)
+{
+    const struct audit_settings *audit = &policy->audit;
+    AUTO_FREE char *command = text_shell_command(&audit->command);
+    AUTO_BUF struct buf proxy = {0};
+    for (const struct model *model = policy->models; model < policy->models + policy->model_count; model++) {
+        AUTO_BUF struct buf text = {0};
+        buf_printf(&text, "%s is at %s", model->name, model->url);
+        add_key(&text, ", with the key from", &model->key);
+        buf_printf(&text, "%s%s", model->ca ? "; trusting " : "", model->ca ?: "");
+        if (model->origin)
+            add(list, "model", text.data, model->origin);
+    }
+    if (policy->proxy.origin) {
+        buf_puts(&proxy, policy->proxy.url ?: policy->proxy.ca ? "that of $HTTPS_PROXY" : "none");
+        add_key(&proxy, ", with the login from", &policy->proxy.key);
+        buf_printf(&proxy, "%s%s", policy->proxy.ca ? "; trusting " : "", policy->proxy.ca ?: "");
+        add(list, "proxy", proxy.data, policy->proxy.origin);
+    }
+    if (audit->signing_key)
+        add(list, "audit.signing_key", audit->signing_key, policy->audit_origins.signing_key);
+    if (audit->syslog)
+        add(list, "audit.syslog", "true", policy->audit_origins.syslog);
+    if (*command)
+        add(list, "audit.command", command, policy->audit_origins.command);
+}
+
+json_t *policy_settings(const struct policy *policy)
+{
+    const struct role *role = &policy->role;
+    json_t *list = json_array();
+    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
+        add(list, choice_table[choice].key, role_choice(role, choice),
+            role_origin(role, choice_table[choice].key, NULL));
+    add_ways_out(list, policy);
+    add_items(list, role, "read", &role->read);
+    add_items(list, role, "hide", &role->hide);
+    STRV_FOR_EACH (assignment, &role->env) {
+        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        const char *origin = role_origin(role, "env", name);
+        add(list, "env", streq(origin, "--env") ? name : *assignment, origin); /* a flag's may be a secret */
+    }
+    add_limits(list, role);
+    add_items(list, role, "instructions", &role->instructions);
+    add_shared(list, policy);
+    return list;
+}

@@ -1,0 +1,24 @@
+/* URLs and their paths. Functions describe their errors. */
+#pragma once
+
+#include "policy/host.h"
+
+struct url {
+    bool tls;
+    struct endpoint endpoint;
+    const char *path; /* the rest of the text, which is empty or begins with a slash */
+};
+
+/* Accepts http(s)://HOST[:PORT][/PATH]. */
+int url_parse(const char *text, struct url *url);
+uint16_t url_usual_port(bool tls);
+/* Undoes percent escapes. To be freed. */
+char *url_decode(const char *text);
+
+/*
+ * The one form in which a path is matched and then sent: without dot segments, repeated slashes or needless
+ * escapes. Returns NULL for a path that a server might still read as another.
+ */
+char *url_path_normalise(const char *path);
+/* Whether a normalised path fits, whether or not the server takes %2F for a slash. */
+bool url_path_matches(const char *pattern, const char *path);

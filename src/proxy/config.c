@@ -1,0 +1,97 @@
+#include "proxy/config.h"
+
+#include "base/fd.h"
+#include "proxy/http/scrub.h"
+#include "proxy/protocol.h"
+
+#include <sodium.h>
+
+struct config config;
+
+static int load_trust(const char *file, struct trust **trust)
+{
+    *trust = file ? xcalloc(1, sizeof **trust) : &config.trust;
+    return file ? trust_add_file(*trust, file) : 0;
+}
+
+static int load_route(const json_t *json, struct route *route)
+{
+    AUTO_FREE char *ca = json_get_bytes(json, "ca");
+    route->name = xstrdup(json_get_text_or_empty(json, "name"));
+    route->base = xstrdup(json_get_text_or_empty(json, "url"));
+    route->key = json_get_bytes(json, "key");
+    route->api = api_named(json_get_text_or_empty(json, "api"));
+    if (route->key && strlen(route->key) >= SHORTEST_SECRET)
+        scrub_list_add(&config.secrets, route->key);
+    return !route->api || api_parse_url(route->base, &route->url) < 0 ? -1 : load_trust(ca, &route->trust);
+}
+
+static int load_rule(const json_t *json, struct rule *rule, struct rule_extras *extras)
+{
+    const char *secret = json_get_text(json, "secret");
+    if (rule_from_json(json, rule) < 0)
+        return -1;
+    if (rule->credential.header) {
+        const char *format = rule->credential.format ?: "", *slot = strstr(format, "{}");
+        if (!slot || !secret)
+            return fail("a credential is incomplete");
+        extras->credential = xformat("%.*s%s%s", (int)(slot - format), format, secret, slot + 2);
+        scrub_list_add(&config.secrets, secret);
+    }
+    return load_trust(rule->ca, &extras->trust);
+}
+
+static int load_outer_proxy(const json_t *json)
+{
+    const char *login = json_get_text(json, "login");
+    json_get_strv(json, "except", &config.proxy.except);
+    if (login) {
+        size_t size = sodium_base64_ENCODED_LEN(strlen(login), sodium_base64_VARIANT_ORIGINAL);
+        AUTO_FREE char *encoded = xcalloc(size, 1);
+        sodium_bin2base64(encoded, size, (const unsigned char *)login, strlen(login),
+                          sodium_base64_VARIANT_ORIGINAL);
+        config.proxy.authorization = xformat("Proxy-Authorization: Basic %s\r\n", encoded);
+        scrub_list_add(&config.secrets, encoded);
+    }
+    return json ? endpoint_parse(json_get_text_or_empty(json, "at"), 0, &config.proxy.endpoint) : 0;
+}
+
+static int load_lists(const json_t *json)
+{
+    const json_t *models = json_object_get(json, "models"), *rules = json_object_get(json, "network"),
+                 *ports = json_object_get(json, "ports");
+    config.extras = xcalloc(json_array_size(rules) + 1, sizeof *config.extras);
+    for (size_t i = 0; i < json_array_size(models); i++)
+        if (load_route(json_array_get(models, i), APPEND(config.routes, config.route_count)) < 0)
+            return -1;
+    for (size_t i = 0; i < json_array_size(rules); i++)
+        if (load_rule(json_array_get(rules, i), APPEND(config.rules.items, config.rules.count),
+                      &config.extras[i]) < 0)
+            return -1;
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        if (port_from_json(json_array_get(ports, i), APPEND(config.ports.items, config.ports.count)) < 0)
+            return -1;
+    return 0;
+}
+
+int config_load(int fd)
+{
+    AUTO_BUF struct buf text = {0};
+    if (read_all(fd, &text, 64 << 20) < 0)
+        return fail_errno("cannot read the proxy's configuration");
+    json_auto_t *json = json_parse_object(buf_text(&text), text.length);
+    config.token = json_get_bytes(json, "token");
+    if (!config.token)
+        return fail("the proxy's configuration is malformed");
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        config.limits.of[limit] = amount_from_json(
+            limit, json_object_get(json_object_get(json, "limits"), limit_table[limit].name));
+
+    AUTO_STRV struct strv files = {0};
+    json_get_strv(json, "certificates", &files);
+    config.trust.with_system = json_is_true(json_object_get(json, "trust_system"));
+    STRV_FOR_EACH (file, &files)
+        if (trust_add_file(&config.trust, *file) < 0)
+            return -1;
+    return load_lists(json) < 0 ? -1 : load_outer_proxy(json_object_get(json, "proxy"));
+}

@@ -1,0 +1,203 @@
+#include "proxy/net/dial.h"
+
+#include "base/fd.h"
+#include "init/protocol.h"
+#include "proxy/config.h"
+
+#include <netinet/in.h>
+
+#define PATIENCE (30 * SECOND)
+#define PATIENCE_PER_ADDRESS (4 * SECOND)
+
+static struct {
+    int channel, ready;
+    bool asked;
+} supply = {-1, -1, false};
+
+static void on_socket(evutil_socket_t fd, short what, void *unused)
+{
+    (void)what;
+    (void)unused;
+    AUTO_MESSAGE struct message message;
+    if (message_receive(fd, &message) < 0 || message.type == MESSAGE_CLOSED) {
+        /* The sandbox has ended. Closing it takes it off the loop. */
+        close_fd(&supply.channel);
+        return;
+    }
+    close_fd(&supply.ready);
+    supply.ready = message.fd_count ? take_fd(&message.fds[0]) : -1;
+    supply.asked = false;
+    tasks_announce(NEWS_SOCKET);
+}
+
+void dial_use_sandbox_sockets(int channel)
+{
+    supply.channel = channel;
+    tasks_watch(channel, on_socket, NULL);
+}
+
+static int take_sandbox_socket(struct task *task)
+{
+    if (supply.ready < 0 && !supply.asked)
+        supply.asked = message_send(supply.channel, JOB_SOCKET, 0) == 0;
+    if (supply.ready < 0)
+        task->awaited |= NEWS_SOCKET;
+    return take_fd(&supply.ready);
+}
+
+static bool is_chained(const struct destination *to)
+{
+    const struct host *host = &to->endpoint.host;
+    bool is_public_address = host->is_address && address_is_public(&host->address);
+    if (!config.proxy.endpoint.port || host_is_loopback(host) ||
+        ((to->address || host->is_address) && !is_public_address))
+        return false;
+    STRV_FOR_EACH (name, &config.proxy.except)
+        if (streq(*name, "*") || streq(*name, host->name) || host_is_below(host->name, *name))
+            return false;
+    return true;
+}
+
+bool dial_hands_over(const struct destination *to)
+{
+    return !to->trust && !to->is_tunnel && is_chained(to);
+}
+
+static enum progress find_addresses(struct dial *dial, const struct destination *to, struct task *task)
+{
+    bool chained = is_chained(to), checked = !to->address && !to->is_users_choice;
+    if (chained && !checked)
+        return PROGRESS_DONE;
+    enum progress progress = resolve(task, to->address ?: &to->endpoint.host, checked, &dial->addresses);
+    /* Behind a proxy, names outside often cannot be looked up from here. */
+    if (progress != PROGRESS_DONE)
+        return chained && progress == PROGRESS_FAILED ? PROGRESS_DONE : progress;
+    for (size_t i = 0; checked && i < dial->addresses.count; i++) {
+        dial->forbidden = !address_is_public(&dial->addresses.items[i]);
+        if (dial->forbidden) {
+            dial->peer = host_from_address(&dial->addresses.items[i]);
+            return fail("%s leads to a loopback, private or link-local address, which its rule does not name",
+                        to->endpoint.host.name);
+        }
+    }
+    return PROGRESS_DONE;
+}
+
+static int begin_connecting(int fd, const struct address *address, uint16_t port)
+{
+    struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    memcpy(&ipv4.sin_addr, address->bytes + 12, sizeof ipv4.sin_addr);
+    memcpy(&ipv6.sin6_addr, address->bytes, sizeof ipv6.sin6_addr);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    int result = address_is_ipv4(address) ? connect(fd, (struct sockaddr *)&ipv4, sizeof ipv4)
+                                          : connect(fd, (struct sockaddr *)&ipv6, sizeof ipv6);
+    return result < 0 && errno != EINPROGRESS ? -1 : 0;
+}
+
+static enum progress try_address(struct dial *dial, const struct destination *to, struct task *task)
+{
+    const struct address *address = &dial->addresses.items[dial->tried];
+    if (!dial->stream) {
+        AUTO_CLOSE int fd = to->in_sandbox ? take_sandbox_socket(task)
+                                           : socket(address_is_ipv4(address) ? AF_INET : AF_INET6,
+                                                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (fd < 0 && to->in_sandbox)
+            return PROGRESS_WAITING;
+        uint16_t port = is_chained(to) ? config.proxy.endpoint.port : to->endpoint.port;
+        if (fd < 0 || begin_connecting(fd, address, port) < 0)
+            return PROGRESS_FAILED;
+        dial->stream = stream_open(take_fd(&fd), task);
+        dial->attempt_deadline =
+            dial->tried + 1 < dial->addresses.count ? clock_now() + PATIENCE_PER_ADDRESS : dial->deadline;
+    }
+    int error = ETIMEDOUT;
+    if (dial->stream->writable)
+        getsockopt(dial->stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+    else if (!task_is_past(task, dial->attempt_deadline))
+        return PROGRESS_WAITING;
+    if (error)
+        stream_close(TAKE(dial->stream));
+    errno = error;
+    return error ? PROGRESS_FAILED : PROGRESS_DONE;
+}
+
+static enum progress connect_to_one(struct dial *dial, const struct destination *to, struct task *task)
+{
+    enum progress progress;
+    while ((progress = try_address(dial, to, task)) == PROGRESS_FAILED)
+        if (++dial->tried == dial->addresses.count)
+            return fail_errno("cannot connect%s", is_chained(to) ? " to the outer proxy" : "");
+    dial->peer = host_from_address(&dial->addresses.items[dial->tried]);
+    return progress;
+}
+
+static enum progress ask_proxy(struct dial *dial, const struct destination *to)
+{
+    struct http_message *reply = &dial->proxy_reply;
+    if (!reply->is_reply) {
+        struct endpoint_text target = endpoint_format(&to->endpoint, 0);
+        AUTO_FREE char *request = xformat("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", target.text,
+                                          target.text, config.proxy.authorization ?: "");
+        stream_puts(dial->stream, request);
+        *reply = (struct http_message){.is_reply = true, .has_no_body = true};
+    }
+    stream_flush(dial->stream);
+    while (reply->stage < HTTP_COMPLETE && stream_fill(dial->stream))
+        stream_consume(dial->stream, http_feed(reply, dial->stream->in.data, dial->stream->in.length));
+    if (reply->stage < HTTP_COMPLETE && !dial->stream->ended)
+        return PROGRESS_WAITING;
+    if (reply->stage != HTTP_COMPLETE)
+        return fail("the outer proxy gave no proper answer");
+    return reply->status / 100 == 2 ? PROGRESS_DONE : fail("the outer proxy answered %u", reply->status);
+}
+
+static enum progress shake_hands(struct dial *dial, const struct destination *to)
+{
+    if (!dial->stream->tls) {
+        SSL *tls = tls_for_server(to->trust, &to->endpoint.host);
+        if (!tls)
+            return PROGRESS_FAILED;
+        stream_start_tls(dial->stream, tls);
+    }
+    enum progress progress = stream_handshake(dial->stream);
+    dial->untrusted = SSL_get_verify_result(dial->stream->tls) != X509_V_OK;
+    return progress;
+}
+
+static enum progress take_step(struct dial *dial, const struct destination *to, struct task *task)
+{
+    switch (dial->stage) {
+    case DIAL_RESOLVE:
+        return find_addresses(dial, to, task);
+    case DIAL_RESOLVE_PROXY:
+        return is_chained(to) ? resolve(task, &config.proxy.endpoint.host, false, &dial->addresses)
+                              : PROGRESS_DONE;
+    case DIAL_CONNECT:
+        return connect_to_one(dial, to, task);
+    case DIAL_ASK_PROXY:
+        return is_chained(to) && !dial_hands_over(to) ? ask_proxy(dial, to) : PROGRESS_DONE;
+    default:
+        return to->trust ? shake_hands(dial, to) : PROGRESS_DONE;
+    }
+}
+
+enum progress dial_advance(struct dial *dial, const struct destination *to, struct task *task)
+{
+    dial->deadline = dial->deadline ?: clock_now() + PATIENCE;
+    for (; dial->stage != DIAL_DONE; dial->stage++) {
+        enum progress progress = take_step(dial, to, task);
+        if (progress == PROGRESS_WAITING && task_is_past(task, dial->deadline))
+            return fail("there was no answer in time");
+        if (progress != PROGRESS_DONE)
+            return progress;
+    }
+    return PROGRESS_DONE;
+}
+
+void dial_free(struct dial *dial)
+{
+    stream_close(dial->stream);
+    http_free(&dial->proxy_reply);
+    *dial = (struct dial){0};
+}

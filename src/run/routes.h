@@ -1,0 +1,21 @@
+/*
+ * A role's ways out: the proxy's configuration, with the keys in it, and what programs in the sandbox need in
+ * order to use the proxy. Functions describe their errors.
+ */
+#pragma once
+
+#include "policy/policy.h"
+
+struct routes {
+    json_t *config; /* NULL if the role has no way out, and so no proxy */
+    struct strv secrets;
+    struct buf certificates; /* for the sandbox to trust, besides the system's */
+    bool inspects;
+};
+
+/* Fetches the role's keys, and sets variables in `env`. */
+int routes_prepare(struct routes *routes, const struct policy *policy, struct strv *env);
+/* Adds, alternately, the path and the contents of each file that those variables name. */
+int routes_add_files(const struct routes *routes, const struct strv *env, struct strv *files);
+/* Fails if a key would enter the sandbox through these variables, or these arguments. */
+int routes_check_leaks(const struct routes *routes, const struct strv *env, const struct strv *arguments);

@@ -1,0 +1,211 @@
+#include "run/sight.h"
+
+#include "base/dir.h"
+#include "base/error.h"
+#include "base/path.h"
+#include "container/toolchain.h"
+#include "workspace/secrets.h"
+
+static void add_real_path(struct strv *list, const char *path)
+{
+    char *real = path ? realpath(path, NULL) : NULL;
+    if (real)
+        strv_take(list, real);
+}
+
+static int check_grant(const struct sight *sight, const char *real, const struct strv *homes)
+{
+    if (is_secret_path(real))
+        return fail("it is a place for secrets, and those stay hidden");
+    struct stat status;
+    if (stat(real, &status) < 0)
+        return fail_errno("cannot examine it");
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return fail("it is a socket, a FIFO or a device, not a file or a directory");
+    if (S_ISREG(status.st_mode) &&
+        (is_secret(AT_FDCWD, real, DT_REG) || strv_contains(&sight->private_paths, real)))
+        return fail("it holds a key");
+    if (path_below(real, sight->state))
+        return fail("it is part of cordon's state");
+    /* There, the patterns that start from the project's top would miss. */
+    const char *inner = path_below(real, sight->project);
+    if (sight->policy->role.hide.count &&
+        ((inner && *inner) || (!inner && path_below(sight->project, real)))) {
+        fail("it overlaps the project, and would show what 'hide' keeps from the role");
+        return fail_remedy("The project is in " SANDBOX_WORKSPACE
+                           " already. Grant only what lies beside it.");
+    }
+
+    bool too_wide = layout_is_reserved(real);
+    STRV_FOR_EACH (home, homes)
+        too_wide |= path_below(*home, real) != NULL;
+    if (!too_wide)
+        return 0;
+    fail("it covers your home directory, cordon's state, or one of the sandbox's own directories");
+    return fail_remedy("Grant the directories or files in it that the agent needs.");
+}
+
+static int add_grant(struct sight *sight, const char *path, const struct strv *homes)
+{
+    AUTO_FREE char *real = layout_follow(&sight->layout, path);
+    struct stat status;
+    if (!real || stat(real, &status) < 0)
+        return fail_errno("cannot grant %s", path);
+    if (check_grant(sight, real, homes) < 0)
+        return fail_context("cannot grant %s", path);
+    layout_add_view(&sight->layout, real, VIEW_GRANT, S_ISDIR(status.st_mode));
+    return 0;
+}
+
+/* Arguments, and the scripts in a virtual environment, may name the project by its path on the host. */
+static bool uses_host_path(const char *project, const struct strv *command)
+{
+    static const char *const markers[] = {".venv/pyvenv.cfg", "venv/pyvenv.cfg"};
+    STRV_FOR_EACH (word, command)
+        if (path_below(*word, project))
+            return true;
+    FOR_EACH (marker, markers) {
+        AUTO_FREE char *path = path_join(project, *marker);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+int sight_plan(struct sight *sight, const struct strv *command, struct strv *env)
+{
+    const struct policy *policy = sight->policy;
+    layout_init(&sight->layout, sight->project);
+    if (layout_covers(&sight->layout, sight->state)) {
+        fail("the state directory %s is among the system's files, which every sandbox can read",
+             sight->state);
+        return fail_remedy("Set CORDON_STATE_DIR to a directory elsewhere.");
+    }
+    STRV_FOR_EACH (file, &policy->key_files)
+        add_real_path(&sight->private_paths, *file);
+    add_real_path(&sight->private_paths, policy->audit.signing_key);
+
+    AUTO_STRV struct strv homes = {0};
+    AUTO_FREE char *account = account_home_directory();
+    add_real_path(&homes, home_directory());
+    add_real_path(&homes, account);
+    strv_add(&homes, sight->state);
+    STRV_FOR_EACH (path, &policy->role.read)
+        if (add_grant(sight, *path, &homes) < 0)
+            return fail_context("%s", role_origin(&policy->role, "read", *path));
+    toolchains_add(&(struct toolchain_search){&sight->layout, sight->project, &homes, env},
+                   command->items[0]);
+    if (uses_host_path(sight->project, command))
+        layout_add_link(&sight->layout, sight->project, SANDBOX_WORKSPACE);
+    layout_finish(&sight->layout);
+    return 0;
+}
+
+void sight_free(struct sight *sight)
+{
+    layout_free(&sight->layout);
+    strv_free(&sight->private_paths);
+}
+
+int sight_scan(const struct sight *sight, const struct view *view, int root,
+               struct inventory_writer *inventory, struct mask *mask)
+{
+    struct scan_options options = {
+        .path = view->path,
+        .depth = view->kind == VIEW_SYSTEM      ? 0
+                 : view->kind == VIEW_TOOLCHAIN ? 1
+                                                : -1,
+        .patterns = view->kind >= VIEW_GRANT ? &sight->policy->role.hide : NULL,
+        .inventory = inventory,
+    };
+    if (mask_scan(mask, root, &options) < 0)
+        return -1;
+    STRV_FOR_EACH (path, &sight->private_paths)
+        if (path_below(*path, view->path))
+            strv_add(&mask->hidden, path_below(*path, view->path));
+    /* A project under /usr/src, say, would show there with its secrets. */
+    const char *project = path_below(sight->project, view->path);
+    if (project && *project && view->kind < VIEW_GRANT)
+        strv_add(&mask->hidden, project);
+    return 0;
+}
+
+static void explain_hiding(const struct sight *sight, const struct view *view, const char *hidden,
+                           struct buf *why)
+{
+    const struct role *role = &sight->policy->role;
+    AUTO_FREE char *path = path_join(view->path, hidden);
+    STRV_FOR_EACH (pattern, &role->hide) {
+        if (mask_pattern_matches(*pattern, hidden)) {
+            buf_printf(why, "%s matches the hide pattern %s (%s)", hidden, *pattern,
+                       role_origin(role, "hide", *pattern));
+            return;
+        }
+    }
+    buf_printf(why, "%s is hidden, as %s", hidden,
+               strv_contains(&sight->private_paths, path) ? "a key that the policy names" : "a secret");
+}
+
+static int explain_view(const struct sight *sight, const struct view *view, const char *below,
+                        struct buf *why)
+{
+    const struct role *role = &sight->policy->role;
+    AUTO_MASK struct mask mask = {0};
+    AUTO_CLOSE int root = view->is_directory ? open_directory(AT_FDCWD, view->path) : -1;
+    if (view->is_directory && (root < 0 || sight_scan(sight, view, root, NULL, &mask) < 0))
+        return root < 0 ? fail_errno("cannot open %s", view->path) : -1;
+    STRV_FOR_EACH (hidden, &mask.hidden) {
+        if (path_below(below, *hidden)) {
+            explain_hiding(sight, view, *hidden, why);
+            return REACH_NONE;
+        }
+    }
+    bool writable = view->kind == VIEW_WORKSPACE && role->choices[CHOICE_CAPABILITY] != CAPABILITY_READ;
+    if (view->kind == VIEW_WORKSPACE)
+        buf_printf(why, "it is in the workspace, and the capability is %s (%s)%s",
+                   role_choice(role, CHOICE_CAPABILITY), role_origin(role, "capability", NULL) ?: "built in",
+                   writable ? "; writes go to a copy" : "");
+    else if (view->kind != VIEW_GRANT)
+        buf_printf(why, "it is in %s, %s", view->path,
+                   view->kind == VIEW_SYSTEM ? "which is the system's"
+                                             : "a toolchain that your PATH leads to");
+    STRV_FOR_EACH (grant, &role->read) {
+        AUTO_FREE char *real = view->kind == VIEW_GRANT && !why->length ? realpath(*grant, NULL) : NULL;
+        if (real && streq(real, view->path))
+            buf_printf(why, "%s is granted (%s)", *grant, role_origin(role, "read", *grant));
+    }
+    if (strv_contains(&mask.scrubbed, below))
+        buf_puts(why, "; its credentials are removed");
+    return writable ? REACH_WRITE : REACH_READ;
+}
+
+int sight_explain(const struct sight *sight, const char *path, struct buf *why)
+{
+    static const char *const own[] = {SANDBOX_HOME, SANDBOX_OUT, "/tmp", "/var/tmp", "/dev/shm"};
+    const char *inside = path_below(path, SANDBOX_WORKSPACE);
+    AUTO_FREE char *on_host = inside ? path_join(sight->project, inside) : xstrdup(path);
+    AUTO_FREE char *real = realpath(on_host, NULL);
+    const struct view *nearest = NULL;
+    /* A link with a secret's name is hidden, wherever it leads. */
+    const char *asked =
+        !real || (path_below(on_host, sight->project) && is_secret_path(on_host)) ? on_host : real;
+    for (const struct view *view = sight->layout.views; view < sight->layout.views + sight->layout.count;
+         view++)
+        if (path_below(asked, view->path) &&
+            (!nearest || (nearest->kind != VIEW_WORKSPACE && strlen(view->path) >= strlen(nearest->path))))
+            nearest = view;
+    if (nearest)
+        return explain_view(sight, nearest, path_below(asked, nearest->path), why);
+    if (layout_borrows(path)) {
+        buf_puts(why, "it is one of the few parts of /etc that programs need");
+        return REACH_READ;
+    }
+    FOR_EACH (place, own) {
+        if (streq(path, *place) || (path_below(path, *place) && !real)) {
+            buf_printf(why, "the sandbox has a %s of its own, with none of the host's files", *place);
+            return REACH_WRITE;
+        }
+    }
+    buf_puts(why, "nothing grants the host's file at this path. To grant one: --read PATH");
+    return REACH_NONE;
+}

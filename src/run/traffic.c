@@ -1,0 +1,122 @@
+#include "run/traffic.h"
+
+#include "base/text.h"
+
+#define TERMINATE(field) ((field)[sizeof(field) - 1] = '\0')
+
+static void count_refusal(struct tally *tally, const struct proxy_report *report)
+{
+    size_t i = 0;
+    tally->refusals++;
+    while (i < tally->kind_count && !(streq(tally->kinds[i].first.host, report->host) &&
+                                      streq(tally->kinds[i].first.reason, report->reason)))
+        i++;
+    if (i == COUNT(tally->kinds))
+        return;
+    if (i == tally->kind_count)
+        tally->kinds[tally->kind_count++].first = *report;
+    tally->kinds[i].count++;
+}
+
+static void set_unless_empty(json_t *fields, const char *key, const char *text)
+{
+    if (*text)
+        json_set_text(fields, key, text);
+}
+
+static json_t *fields_of(uint32_t type, const struct proxy_report *report)
+{
+    static const char *const kinds[TRAFFIC_KINDS] = {"model", "http", "tunnel", "port_out", "port_in"};
+    json_t *fields = json_object();
+    json_set_text(fields, "kind", kinds[report->traffic]);
+    json_set_text(fields, "model", *report->model ? report->model : NULL);
+    set_unless_empty(fields, "method", report->method);
+    set_unless_empty(fields, "host", report->host);
+    set_unless_empty(fields, "path", report->path);
+    if (type == PROXY_REQUEST)
+        return fields;
+    set_unless_empty(fields, "address", report->address);
+    json_set_number(fields, "status", report->status);
+    if (report->began) {
+        json_set_number(fields, "sent", report->sent);
+        json_set_number(fields, "received", report->received);
+    }
+    json_set_text(fields, "reason", *report->reason ? report->reason : NULL);
+    return fields;
+}
+
+/* The proxy handles hostile bytes, so what it says is checked too. */
+int tally_take(struct tally *tally, const struct message *message, struct traffic_event *event)
+{
+    struct proxy_report report = {.traffic = TRAFFIC_KINDS};
+    if (message->length == sizeof report)
+        memcpy(&report, message->body, sizeof report);
+    if (report.traffic >= TRAFFIC_KINDS || message->type < PROXY_REQUEST || message->type > PROXY_REFUSAL)
+        return fail("the proxy sent a malformed message");
+    TERMINATE(report.model);
+    TERMINATE(report.method);
+    TERMINATE(report.host);
+    TERMINATE(report.address);
+    TERMINATE(report.path);
+    TERMINATE(report.reason);
+
+    bool awaits_answer = report.began && report.traffic <= TRAFFIC_HTTP;
+    if (message->type == PROXY_REQUEST) {
+        tally->requests++;
+        tally->in_flight += awaits_answer;
+    } else {
+        tally->in_flight -= awaits_answer && tally->in_flight;
+    }
+    if (message->type == PROXY_REFUSAL)
+        count_refusal(tally, &report);
+    if (message->type == PROXY_ANSWER && after_prefix(report.reason, "cannot reach"))
+        memcpy(tally->last_trouble, report.reason, sizeof report.reason);
+    event->name = message->type == PROXY_REQUEST  ? "request"
+                  : message->type == PROXY_ANSWER ? "reply"
+                                                  : "refusal";
+    event->fields = fields_of(message->type, &report);
+    return 0;
+}
+
+static void describe_refusal(const struct refused *refused, struct buf *text)
+{
+    const struct proxy_report *report = &refused->first;
+    struct endpoint target;
+    AUTO_FREE char *line =
+        xformat("%s%s%s%s%s%s", report->method, *report->method ? " " : "", report->host, report->path,
+                *report->method || *report->host ? ": " : "", report->reason);
+    buf_puts(text, "\n  ");
+    text_add_visible(text, line, strlen(line), 0);
+    if (refused->count > 1)
+        buf_printf(text, " (%ju times)", (uintmax_t)refused->count);
+    /* The user may paste these, so they are made from the parsed name. */
+    if (endpoint_parse(report->host, 0, &target) < 0)
+        return;
+    struct host address;
+    if (report->denial == DENIAL_HOST || report->denial == DENIAL_REQUEST) {
+        buf_printf(text, "\n    To allow %s: --allow ",
+                   report->denial == DENIAL_HOST ? "it" : "every request there");
+        text_add_shell_word(text, endpoint_format(&target, 443).text);
+    } else if (report->denial == DENIAL_ADDRESS && address_parse(report->address, &address) == 0) {
+        buf_printf(text, "\n    To allow it, give the role the rule {host: %s, port: %u, address: \"%s\"}",
+                   target.host.name, target.port, address.name);
+    }
+}
+
+void tally_describe(const struct tally *tally, const char *run, struct buf *text)
+{
+    uint64_t shown = 0;
+    if (tally->refusals)
+        buf_printf(text, "\nThe proxy refused %ju request%s:", (uintmax_t)tally->refusals,
+                   plural(tally->refusals));
+    for (size_t i = 0; i < tally->kind_count; i++) {
+        describe_refusal(&tally->kinds[i], text);
+        shown += tally->kinds[i].count;
+    }
+    if (shown < tally->refusals)
+        buf_printf(text, "\n  and %ju more. See: cordon log %s", (uintmax_t)(tally->refusals - shown), run);
+    if (*tally->last_trouble) {
+        buf_puts(text, "\nThe proxy reported: ");
+        text_add_visible(text, tally->last_trouble, strlen(tally->last_trouble), 0);
+    }
+}

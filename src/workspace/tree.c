@@ -1,0 +1,111 @@
+#include "workspace/tree.h"
+
+#include "base/dir.h"
+#include "base/path.h"
+#include "workspace/changeset.h"
+
+#include <errno.h>
+#include <sys/sendfile.h>
+
+enum {
+    DEEPEST = 256
+};
+
+struct place {
+    int from, to;
+    const char *path;
+    int depth;
+};
+
+/* Holes stay holes. */
+static int copy_contents(int from, int to, off_t size)
+{
+    for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
+        off_t end = lseek(from, at, SEEK_HOLE);
+        if (end < 0 || lseek(to, at, SEEK_SET) < 0)
+            return -1;
+        while (at < end)
+            if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
+                return -1;
+    }
+    return errno == ENXIO ? ftruncate(to, size) : -1;
+}
+
+static int copy_entries(struct tree_copy *copy, const struct place *place);
+
+static int copy_opened(struct tree_copy *copy, const struct place *place, const char *name,
+                       const struct stat *status)
+{
+    bool is_directory = S_ISDIR(status->st_mode), as_it_was = copy->use == TREE_AS_IT_WAS;
+    mode_t mode = status->st_mode & 0777, needed = is_directory ? 0500 : 0400;
+    mode_t plain = is_directory || (copy->use == TREE_FOR_ROLE && (mode & 0100)) ? 0777 : 0666;
+    if (((mode & needed) != needed && fchmodat(place->from, name, mode | needed, 0) < 0) ||
+        (is_directory && mkdirat(place->to, name, plain) < 0))
+        return -1;
+    AUTO_CLOSE int source = openat(place->from, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int target = is_directory
+                                ? open_directory(place->to, name)
+                                : openat(place->to, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, plain);
+    AUTO_FREE char *path = path_join(place->path, name);
+    if (source < 0 || target < 0 ||
+        (is_directory ? copy_entries(copy, &(struct place){source, target, path, place->depth + 1})
+                      : copy_contents(source, target, status->st_size)) < 0)
+        return -1;
+    copy->files += !is_directory;
+    return as_it_was && (fchmod(source, mode) < 0 || fchmod(target, mode) < 0) ? -1 : 0;
+}
+
+static bool is_wanted(const struct tree_copy *copy, const struct place *place, const char *name, mode_t mode)
+{
+    if (copy->use == TREE_FOR_HOST && is_git_name(name))
+        return false;
+    return S_ISREG(mode) || (S_ISDIR(mode) && place->depth < DEEPEST) ||
+           (S_ISLNK(mode) && copy->use == TREE_AS_IT_WAS);
+}
+
+static int copy_entry(struct tree_copy *copy, const struct place *place, const char *name)
+{
+    struct stat status;
+    if (fstatat(place->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (!is_wanted(copy, place, name, status.st_mode)) {
+        strv_take(&copy->left_out, path_join(place->path, name));
+        return 0;
+    }
+    if ((uint64_t)status.st_blocks * 512 > copy->budget) {
+        errno = EDQUOT;
+        return -1;
+    }
+    copy->budget -= (uint64_t)status.st_blocks * 512;
+    if (S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *text = read_link(place->from, name);
+        if (!text || symlinkat(text, place->to, name) < 0)
+            return -1;
+    } else if (copy_opened(copy, place, name, &status) < 0) {
+        return -1;
+    }
+    if (copy->owner != (uid_t)-1 &&
+        fchownat(place->to, name, copy->owner, copy->owner, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return utimensat(place->to, name, (struct timespec[]){status.st_atim, status.st_mtim},
+                     AT_SYMLINK_NOFOLLOW);
+}
+
+static int copy_entries(struct tree_copy *copy, const struct place *place)
+{
+    AUTO_LISTING struct listing listing = {0};
+    if (listing_read(&listing, place->from) < 0)
+        return -1;
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));)
+        if (copy_entry(copy, place, entry->d_name) < 0)
+            return -1;
+    return 0;
+}
+
+int tree_copy(struct tree_copy *copy, int from, const char *name, int to)
+{
+    if (fchmodat(from, name, 0700, 0) < 0 && errno == ENOENT)
+        return 0;
+    AUTO_CLOSE int top = open_directory(from, name);
+    return top < 0 ? -1 : copy_entries(copy, &(struct place){top, to, "", 0});
+}

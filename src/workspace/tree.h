@@ -1,0 +1,24 @@
+/* Copying a tree that a sandbox made. The copy is bounded, follows no link, and overwrites nothing. */
+#pragma once
+
+#include "base/buf.h"
+
+#include <sys/types.h>
+
+enum tree_use {
+    TREE_AS_IT_WAS, /* for the same work to go on with */
+    TREE_FOR_ROLE,  /* without links, which could make another principal read its own files */
+    TREE_FOR_HOST,  /* also without git's directories, whose settings run programs, and not executable */
+};
+
+struct tree_copy {
+    enum tree_use use;
+    uid_t owner;     /* -1, or the id to give it */
+    uint64_t budget; /* bytes that may yet be written */
+    uint64_t files;
+    struct strv left_out;
+};
+
+/* Copies what is in `name` below `from`, if that exists, into `to`. Fails with errno; EDQUOT is the budget.
+ */
+int tree_copy(struct tree_copy *copy, int from, const char *name, int to);

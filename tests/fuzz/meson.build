@@ -1,0 +1,5 @@
+fuzzers = []
+foreach name : ['hello', 'http', 'policy']
+  fuzzers += executable('fuzz-' + name, name + '.c', dependencies: proxy, link_args: '-fsanitize=fuzzer')
+endforeach
+alias_target('fuzzers', fuzzers)
