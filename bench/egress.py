@@ -1,5 +1,6 @@
 """The proxy: tunnels, small requests, and many streams at once."""
 
+import os
 import re
 import statistics
 import subprocess
@@ -42,11 +43,11 @@ def tunnel(world: World) -> Iterator[Result]:
     with nginx(world, ORIGIN, f"server {{ listen 127.0.0.1:{ORIGIN}; root {world.root}; }}"), squid(world, PEER):
         rounds = [[float(world.run(command, project)) for command in commands] for _ in range(7)]
     ours, theirs = map(statistics.median, zip(*rounds))
-    yield Result("a tunnel's time, to squid's", f"{ours / 1e6:.0f} / {theirs / 1e6:.0f} MB/s", theirs / ours, 1)
+    yield Result("time through a tunnel / squid", f"{ours / 1e6:.0f} / {theirs / 1e6:.0f} MB/s", theirs / ours, 1)
 
 
 def small_request(world: World) -> Iterator[Result]:
-    project = world.repository("small", 1)
+    project = world.repository("relayed", 1)
     script = f'wrk.path = "http://127.0.0.1:{ORIGIN}/"\nwrk.headers["Host"] = "127.0.0.1:{ORIGIN}"\n'
     (project / "proxied.lua").write_text(script)
     load = ["wrk", "-t1", "-c1", "-d1s"]
@@ -59,13 +60,15 @@ def small_request(world: World) -> Iterator[Result]:
             raise RuntimeError(report)
         return 1e6 / float(rate[1])
 
-    origin = f"server {{ listen 127.0.0.1:{ORIGIN}; return 200 hello; }}"
-    with nginx(world, ORIGIN, origin), nginx(world, PEER, relay_settings(PEER, ORIGIN)):
-        rounds = [(microseconds(ours), microseconds([*load, f"http://127.0.0.1:{PEER}"])) for _ in range(7)]
-    through_us, through_nginx = map(statistics.median, zip(*rounds))
-    yield Result(
-        "a small request, to nginx", f"{through_us:.0f} / {through_nginx:.0f} us", through_us / through_nginx, 2
-    )
+    # With several processors, the time that an idle one takes to wake can hide what the work costs.
+    origin, processors = f"server {{ listen 127.0.0.1:{ORIGIN}; return 200 hello; }}", os.sched_getaffinity(0)
+    for name, allowed in (("", processors), (", on one processor", {min(processors)})):
+        os.sched_setaffinity(0, allowed)
+        with nginx(world, ORIGIN, origin), nginx(world, PEER, relay_settings(PEER, ORIGIN)):
+            rounds = [(microseconds(ours), microseconds([*load, f"http://127.0.0.1:{PEER}"])) for _ in range(7)]
+        os.sched_setaffinity(0, processors)
+        us, them = map(statistics.median, zip(*rounds))
+        yield Result(f"small request / nginx{name}", f"{us:.0f} us / {them:.0f} us", us / them, 2)
 
 
 def peak_megabytes(supervisor: int) -> float:

@@ -106,8 +106,10 @@ const char *audit_follow(struct audit_head *head, const struct run_id *id, const
 static void update_record(const struct audit *audit)
 {
     const struct audit_head *head = &audit->head;
-    json_t *json = json_pack("{s:I, s:I, s:s}", "events", (json_int_t)head->events, "bytes",
-                             (json_int_t)head->bytes, "head", head->digest.text);
+    json_t *json = json_object();
+    json_set_number(json, "events", head->events);
+    json_set_number(json, "bytes", head->bytes);
+    json_set_text(json, "head", head->digest.text);
     if (audit->key.can_sign) {
         AUTO_FREE char *statement = audit_head_statement(&audit->record->id, head);
         json_set_text(json, "public_key", audit->key.public_hex);

@@ -17,7 +17,9 @@
 /* How long a run that was cut short waits for a reader of its output who takes nothing. */
 #define READER_PATIENCE SECOND
 #define TICK (250 * MILLISECOND)
-#define MOST_REPORTS 64 /* of the proxy's, in one turn */
+/* The proxy's reports are taken in batches, since waking for each would cost more than the request did. */
+#define REPORTS_PAUSE MILLISECOND
+#define MOST_REPORTS 256
 
 enum {
     WATCH_SIGNALS,
@@ -36,7 +38,7 @@ struct loop {
     int allocations;
     int caller; /* of `cordon exec`, whose request has yet to come */
     uint64_t delivered, delivered_at;
-    uint64_t active_at, published_at;
+    uint64_t active_at, published_at, heard_at;
 };
 
 static void on_sandbox_over(struct loop *loop, const struct job_usage *last)
@@ -105,6 +107,17 @@ static void on_sandbox(struct loop *loop)
         fail("the sandbox sent a message that it has no right to");
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     }
+}
+
+static void on_gateway(struct loop *loop)
+{
+    loop->heard_at = clock_now();
+    if (run_hear_proxy(loop->run, MOST_REPORTS) == 0)
+        return;
+    struct error cause = *last_error();
+    run_check_kill_switch(loop->run); /* a proxy that was killed did not crash */
+    *last_error() = cause;
+    run_end(loop->run, OUTCOME_CRASHED, STATUS_ERROR);
 }
 
 /* One fallocate can fill a disk between two samples, so the filter has the large ones wait for a verdict. */
@@ -228,10 +241,12 @@ static uint64_t next_deadline(const struct loop *loop)
 static void turn(struct loop *loop)
 {
     struct run *run = loop->run;
+    bool pausing = clock_now() < loop->heard_at + REPORTS_PAUSE;
+    uint64_t deadline = MIN(next_deadline(loop), pausing ? loop->heard_at + REPORTS_PAUSE : NEVER);
     struct pollfd watch[WATCH_CONSOLE + CONSOLE_WATCHES] = {
         [WATCH_SIGNALS] = {.fd = run->signals},
         [WATCH_SANDBOX] = {.fd = run->container.channel},
-        [WATCH_GATEWAY] = {.fd = gateway_fd(&run->gateway)},
+        [WATCH_GATEWAY] = {.fd = pausing ? -1 : gateway_fd(&run->gateway)},
         [WATCH_ALLOCATIONS] = {.fd = loop->allocations},
         [WATCH_EXEC] = {.fd = loop->caller >= 0 ? loop->caller : run->exec_listener},
     };
@@ -239,17 +254,15 @@ static void turn(struct loop *loop)
         watch[i] = (struct pollfd){.fd = loop->sandbox_is_over && i != WATCH_SIGNALS ? -1 : watch[i].fd,
                                    .events = POLLIN};
     console_watch(&run->console, watch + WATCH_CONSOLE);
-    if (poll(watch, COUNT(watch), clock_timeout_ms(next_deadline(loop))) < 0)
+    if (poll(watch, COUNT(watch), clock_timeout_ms(deadline)) < 0)
         return;
 
     if (watch[WATCH_SIGNALS].revents)
         run_on_signal(run);
     if (watch[WATCH_SANDBOX].revents)
         on_sandbox(loop);
-    if (watch[WATCH_GATEWAY].revents & POLLHUP) /* a proxy that was killed did not crash */
-        run_check_kill_switch(run);
-    if (watch[WATCH_GATEWAY].revents && !loop->sandbox_is_over && run_hear_proxy(run, MOST_REPORTS) < 0)
-        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
+    if (watch[WATCH_GATEWAY].revents && !loop->sandbox_is_over)
+        on_gateway(loop);
     if (watch[WATCH_ALLOCATIONS].revents & POLLIN)
         on_allocation(loop);
     else if (watch[WATCH_ALLOCATIONS].revents)
