@@ -1,3 +1,3 @@
-foreach profile : ['claude.yaml']
-  import('fs').copyfile(profile)
+foreach agent : ['claude', 'codex', 'gemini', 'goose', 'opencode', 'pi']
+  import('fs').copyfile(agent + '.yaml')
 endforeach

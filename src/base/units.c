@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -78,6 +79,19 @@ static const char *add_term(enum unit unit, const char *at, bool first, unsigned
     return at + length + strspn(at + length, " ");
 }
 
+static int refuse(enum unit unit, const char *text)
+{
+    struct suggestion suggestion = {.word = text + strspn(text, "0123456789. ")};
+    FOR_EACH (suffix, suffixes)
+        FOR_EACH (spelling, suffix->spellings)
+            if (suffix->unit == unit && *spelling && strlen(*spelling) > 1 && strlen(suggestion.word) > 1)
+                suggestion_offer(&suggestion, *spelling);
+    fail("'%s' is not %s", text, expected[unit]);
+    return suggestion.best && suggestion.word != text
+               ? fail_remedy("Did you mean '%.*s%s'?", (int)(suggestion.word - text), text, suggestion.best)
+               : -1;
+}
+
 int units_parse(enum unit unit, const char *text, uint64_t *value)
 {
     unsigned __int128 total = 0;
@@ -87,7 +101,7 @@ int units_parse(enum unit unit, const char *text, uint64_t *value)
     if (at && total > INT64_MAX / 4)
         return fail("'%s' is too large", text);
     if (!at || *at)
-        return fail("'%s' is not %s", text, expected[unit]);
+        return refuse(unit, text);
     *value = (uint64_t)total;
     return 0;
 }

@@ -26,21 +26,15 @@ struct answer {
 struct inquiry {
     const struct arguments *arguments;
     const struct policy *policy;
-    const char *project;
+    const struct sight *sight;
 };
 
 static int ask_path(const struct inquiry *inquiry, const char *given, struct answer *answer)
 {
     static const char *const verdicts[] = {"no", "read", "read and write"};
-    AUTO_FREE char *state = state_locate();
     AUTO_FREE char *here = getcwd(NULL, 0);
-    AUTO_STRV struct strv env = {0};
-    AUTO(sight_free)
-    struct sight sight = {.policy = inquiry->policy, .project = inquiry->project, .state = state};
-    if (!state || sight_plan(&sight, &(struct strv){(char *[]){"sh", NULL}, 1}, &env) < 0)
-        return -1;
     AUTO_FREE char *path = path_absolute(given, here ?: "/");
-    int reach = sight_explain(&sight, path, &answer->why);
+    int reach = sight_explain(inquiry->sight, path, &answer->why);
     answer->verdict = reach < 0 ? NULL : verdicts[reach];
     return reach < 0 ? -1 : 0;
 }
@@ -84,6 +78,12 @@ static int ask_host(const struct inquiry *inquiry, const char *given, struct ans
         buf_puts(&answer->why, last_error()->message);
     } else {
         judge(role, &(struct question){&url.endpoint, url.tls, path ? method : NULL, path}, answer);
+    }
+    STRV_FOR_EACH (name, &role->models) {
+        struct url base;
+        if (url_parse(policy_model(inquiry->policy, *name)->url, &base) == 0 &&
+            endpoint_equal(&base.endpoint, &url.endpoint))
+            buf_printf(&answer->why, ". Model '%s' is there, and needs no rule", *name);
     }
     return 0;
 }
@@ -142,7 +142,12 @@ static int explain(const struct arguments *arguments)
     if (project_find(&project) < 0 || layers_build(&policy, arguments, project.path, &distrust) < 0 ||
         policy_finish(&policy, NULL) < 0)
         return -1;
-    int status = answer_questions(&(struct inquiry){arguments, &policy, project.path}, answers);
+    AUTO_FREE char *state = state_locate();
+    AUTO_STRV struct strv env = {0};
+    AUTO(sight_free) struct sight sight = {.policy = &policy, .project = project.path, .state = state};
+    if (!state || sight_plan(&sight, &(struct strv){(char *[]){"sh", NULL}, 1}, &env) < 0)
+        return -1;
+    int status = answer_questions(&(struct inquiry){arguments, &policy, &sight}, answers);
     if (status < 0)
         return -1;
     json_auto_t *settings = policy_settings(&policy);

@@ -25,6 +25,9 @@ static int init(const struct arguments *arguments)
     struct trusted_file file = {.path = PROJECT_POLICY, .text = {.data = text, .length = strlen(text)}};
     if (trust_accept(&(struct trust_set){.files = &file, .count = 1}, state.path, project.path) < 0)
         return -1;
+    AUTO_FREE char *lock = path_join(project.path, "cordon.lock");
+    if (access(lock, F_OK) == 0)
+        say("the project came with a cordon.lock, and no run starts until you accept that too: cordon trust");
     json_auto_t *report = json_pack("{s:o, s:b}", "file", json_text(path), "trusted", true);
     if (argument(arguments, "json")) {
         json_print(report);

@@ -31,7 +31,7 @@ static void report(const struct arguments *arguments, const char *run, const cha
         text_add_shell_word(&list, named.items[i]);
     }
     if (named.count)
-        say("links, special files and git's directories are left out:%s%s", list.data,
+        say("left out, as links, special files, git's own files or too deep:%s%s", list.data,
             named.count < copy->left_out.count ? " ..." : "");
     printf("Copied %ju file%s from run %s.\n", (uintmax_t)copy->files, plural(copy->files), run);
 }

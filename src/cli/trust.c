@@ -47,7 +47,7 @@ static int print_grants(const struct trust_set *set, const char *project)
     AUTO_STRV struct strv roles = {0};
     json_auto_t *seen = json_object();
     json_auto_t *rows = json_array();
-    strv_add(&roles, "default");
+    strv_split(&roles, BUILT_IN_ROLES, ", ");
     for (size_t i = 0; set->count && i < roles.count; i++) {
         AUTO_POLICY struct policy policy = {0};
         if (policy_start(&policy, roles.items[i]) < 0 || policy_read_set(&policy, set, project) < 0)

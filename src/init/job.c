@@ -21,7 +21,7 @@ static int open_terminal(struct job *job, const struct job_settings *settings)
 }
 
 /* Returns the child's pid, or -1. With a pid, errno is 0, or says why `argv` could not be executed. */
-static pid_t spawn(char *const *argv, const int *fds, size_t count, int foreground_on)
+static pid_t spawn(char *const *argv, const int streams[3], int foreground_on)
 {
     static volatile int exec_error;
     sigset_t none;
@@ -33,7 +33,7 @@ static pid_t spawn(char *const *argv, const int *fds, size_t count, int foregrou
     pid_t pid = vfork();
     if (pid == 0) {
         if (setpgid(0, 0) == 0 && (foreground_on < 0 || tcsetpgrp(foreground_on, getpid()) == 0) &&
-            keep_only_fds(fds, count) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
+            keep_only_fds(streams, 3) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
             execvp(argv[0], argv);
         exec_error = errno;
         _exit(exec_error == ENOENT || exec_error == ENOTDIR ? 127 : 126);
@@ -44,6 +44,27 @@ static pid_t spawn(char *const *argv, const int *fds, size_t count, int foregrou
     return pid;
 }
 
+#define INDEX_COPY "/tmp/.cordon-index"
+#define INDEX_PLACE "/tmp/.cordon-index-place"
+
+/* In a read-only workspace git works on a copy, since the filters that it runs must not get to write there.
+ */
+static void put_index_back(int twin)
+{
+    struct stat status;
+    AUTO_BUF struct buf index = {0};
+    AUTO_FREE char *place = read_link(AT_FDCWD, INDEX_PLACE);
+    AUTO_CLOSE int copy = open_regular(AT_FDCWD, INDEX_COPY, &status);
+    const char *below = place ? after_prefix(place, "/workspace/") : NULL;
+    if (below && strstr(place, "/.git/") && has_suffix(place, "/index") &&
+        read_all(copy, &index, 1 << 30) == 0) {
+        AUTO_CLOSE int original = open_beneath(twin, below, O_WRONLY | O_TRUNC | O_NONBLOCK);
+        write_all(original, index.data, index.length);
+    }
+    unlink(INDEX_COPY);
+    unlink(INDEX_PLACE);
+}
+
 /*
  * To git, a tracked file that is hidden looks deleted, until the index says not to look for it. A
  * repository's settings can run programs, which is why this happens here and not on the host.
@@ -52,8 +73,9 @@ static void mark_hidden_files(const struct strv *pairs, int twin)
 {
     static const char script[] = "cd \"/workspace/$0\" && g='git -c core.fsmonitor=false -c "
                                  "core.hooksPath=/dev/null --literal-pathspecs' "
-                                 "&& if [ -d /dev/fd/3 ]; then i=$($g rev-parse --absolute-git-dir) "
-                                 "&& export GIT_INDEX_FILE=\"/dev/fd/3${i#/workspace}/index\"; fi "
+                                 "&& if [ ! -w /workspace ]; then i=$($g rev-parse --absolute-git-dir)/index "
+                                 "&& ln -s \"$i\" " INDEX_PLACE " "
+                                 "&& cp \"$i\" " INDEX_COPY " && export GIT_INDEX_FILE=" INDEX_COPY "; fi "
                                  "&& $g ls-files -z -- \"$@\" | $g update-index -z --skip-worktree --stdin";
     const int null = STDIN_FILENO;
     for (size_t i = 0; i < pairs->count;) {
@@ -64,14 +86,11 @@ static void mark_hidden_files(const struct strv *pairs, int twin)
         strv_add(&argv, repository);
         for (; i < pairs->count && streq(pairs->items[i], repository) && argv.count < 500; i += 2)
             strv_add(&argv, pairs->items[i + 1]);
-        pid_t pid = spawn(argv.items, (int[]){null, null, null, twin}, 4, -1);
+        pid_t pid = spawn(argv.items, (int[]){null, null, null}, -1);
         if (pid > 0)
             waitpid(pid, NULL, 0);
+        put_index_back(twin);
     }
-    /* Nothing that git started may keep the writable mount. */
-    if (pairs->count && kill(-1, SIGKILL) == 0)
-        while (waitpid(-1, NULL, __WALL) >= 0)
-            ;
 }
 
 static int choose_streams(const struct job *job, const struct job_settings *settings,
@@ -123,7 +142,7 @@ int job_start(struct job *job, struct message *start)
     if (job->twin >= 0)
         mark_hidden_files(&request.tracked, job->twin);
     close_fd(&job->twin);
-    job->pid = spawn(request.argv.items, streams, 3, settings->foreground ? job->terminal : -1);
+    job->pid = spawn(request.argv.items, streams, settings->foreground ? job->terminal : -1);
     if (job->pid < 0)
         return fail_errno("cannot start the command");
     if (errno)

@@ -30,11 +30,12 @@ struct audit_settings {
 
 /* A proxy between cordon's and the network. */
 struct outer_proxy {
-    char *url;             /* NULL for none */
+    char *url;             /* NULL for that of $HTTPS_PROXY */
     char *ca;              /* certificates to trust besides the system's */
     struct key_source key; /* USER:PASSWORD */
     struct strv except;    /* names and domains to reach directly */
     char *origin;          /* NULL if no file mentions it */
+    bool is_none;          /* not even the one that the user's variables name */
     bool fixed;
 };
 

@@ -48,8 +48,13 @@ int profile_find(struct profile *profile, const char *command)
         {"briefing", read_home_path, offsetof(struct profile, briefing), true},
         {"files", read_files, offsetof(struct profile, files), false},
     };
-    AUTO_FREE char *dir = shipped_file("profiles");
-    AUTO_FREE char *file = xformat("%s/%s.yaml", dir, path_name(command));
+    AUTO_FREE char *own = xdg_path("XDG_CONFIG_HOME", ".config", "cordon/profiles");
+    AUTO_FREE char *shipped = shipped_file("profiles");
+    AUTO_FREE char *file = xformat("%s/%s.yaml", own ?: shipped, path_name(command));
+    if (access(file, F_OK) < 0) {
+        free(file);
+        file = xformat("%s/%s.yaml", shipped, path_name(command));
+    }
     if (access(file, F_OK) < 0)
         return 0;
     AUTO_DOCUMENT struct document document = {0};
@@ -57,6 +62,20 @@ int profile_find(struct profile *profile, const char *command)
         return -1;
     profile->name = xstrdup(path_name(command));
     return 0;
+}
+
+char *profile_expand(const char *text, const struct strv *env)
+{
+    AUTO_BUF struct buf out = {0};
+    for (const char *start, *end; (start = strstr(text, "${")) && (end = strchr(start, '}'));
+         text = end + 1) {
+        AUTO_FREE char *name = xstrndup(start + 2, (size_t)(end - start - 2));
+        if (!strv_variable(env, name))
+            return NULL;
+        buf_printf(&out, "%.*s%s", (int)(start - text), text, strv_variable(env, name));
+    }
+    buf_puts(&out, text);
+    return buf_take(&out);
 }
 
 void profile_free(struct profile *profile)

@@ -12,6 +12,8 @@ struct profile {
     struct strv files; /* alternately a path below the sandbox's home, and its contents */
 };
 
-/* Loads the profile that is named after the command, if there is one. Describes its error. */
+/* Loads the profile that is named after the command: the user's own, else cordon's. Describes its error. */
 int profile_find(struct profile *profile, const char *command);
+/* Replaces each ${NAME} with that variable of `env`. NULL if one is not set. */
+char *profile_expand(const char *text, const struct strv *env);
 void profile_free(struct profile *profile);

@@ -1,6 +1,8 @@
 /* The top of a policy file: models, roles and the audit log. */
 #include "policy/schema.h"
 
+#include "base/text.h"
+
 int check_name(const struct node *name, const char *kind)
 {
     const char *text = name->text;
@@ -70,7 +72,7 @@ static int read_model(const struct node *name, const struct node *value, struct 
         return -1;
     if (!model->api)
         return node_fail(value, "the key 'api' is missing");
-    /* The usual key goes with the usual address only. Any other server gets no key that was not named. */
+    /* A model of the policy's own gets the usual key only at the usual address. */
     if (!model->url) {
         model->url = xstrdup(model->api->url);
         if (!key_source_is_set(&model->key))
@@ -114,6 +116,20 @@ static int check_not_lowered(const struct node *value, const struct role *role)
     return fail_remedy("For other work, define a role of your own.");
 }
 
+/* A slip would make a new role, and leave the one that was meant without its restrictions. */
+static int check_not_a_slip(const struct node *name)
+{
+    AUTO_STRV struct strv known = {0};
+    struct suggestion suggestion = {.word = name->text};
+    strv_split(&known, BUILT_IN_ROLES, ", ");
+    STRV_FOR_EACH (candidate, &known)
+        suggestion_offer(&suggestion, *candidate);
+    if (!suggestion.best || suggestion.distance > 1 || after_prefix(name->text, suggestion.best))
+        return 0;
+    node_fail(name, "the name '%s' is too like that of a built-in role", name->text);
+    return fail_remedy("Did you mean '%s'?", suggestion.best);
+}
+
 /* Every role is read, so that a mistake in one shows whichever is run. */
 static int read_roles(const struct node *value, void *target)
 {
@@ -129,7 +145,7 @@ static int read_roles(const struct node *value, void *target)
         struct role *role = !streq(name->text, policy->role.name) ? &other
                             : is_ceiling                          ? &policy->ceiling
                                                                   : &policy->role;
-        if (check_name(name, "role") < 0 || read_role(fields, role) < 0 ||
+        if (check_name(name, "role") < 0 || check_not_a_slip(name) < 0 || read_role(fields, role) < 0 ||
             (!is_ceiling && check_not_lowered(fields, role) < 0))
             return -1;
         if (!is_ceiling)

@@ -66,6 +66,19 @@ int read_pinned_path(const struct node *value, void *target)
     return read_path(value, target) < 0 ? -1 : pin(value, target);
 }
 
+/* Only a word that is a path can be pinned. */
+static int check_not_from_project(const struct node *word, bool is_program)
+{
+    const char *project = reading_of(word)->source->project;
+    AUTO_FREE char *found = project && is_program ? find_on_path(word->text) : NULL;
+    AUTO_FREE char *real = found ? realpath(found, NULL) : NULL;
+    if (!project ||
+        !(strstr(word->text, project) || path_below(found ?: "", project) || path_below(real ?: "", project)))
+        return 0;
+    node_fail(word, "this would run something in the project without its being trusted");
+    return fail_remedy("Name the file as a word of its own, such as ./scripts/name.");
+}
+
 int read_command(const struct node *value, void *target)
 {
     struct strv *command = target;
@@ -77,8 +90,9 @@ int read_command(const struct node *value, void *target)
     for (size_t i = 0; i < command->count; i++) {
         const char *word = value->children[i]->text;
         bool is_path = i == 0 ? strchr(word, '/') != NULL : after_prefix(word, "./") != NULL;
-        if (is_path ? read_pinned_path(value->children[i], &command->items[i]) < 0
-                    : *word == '/' && pin(value->children[i], &command->items[i]) < 0)
+        if (is_path        ? read_pinned_path(value->children[i], &command->items[i]) < 0
+            : *word == '/' ? pin(value->children[i], &command->items[i]) < 0
+                           : check_not_from_project(value->children[i], i == 0) < 0)
             return -1;
     }
     return 0;

@@ -218,13 +218,26 @@ static int read_proxy_url(const struct node *value, void *target)
     return url.tls || strlen(url.path) > 1 ? node_fail(value, "a proxy's URL is http://HOST:PORT") : 0;
 }
 
+static int read_exceptions(const struct node *value, void *target)
+{
+    struct strv *names = target;
+    struct host host;
+    if (read_texts(value, names) < 0)
+        return -1;
+    for (size_t i = 0; i < names->count; i++)
+        if (address_parse(names->items[i], &host) < 0 &&
+            host_parse(names->items[i] + strspn(names->items[i], "*."), &host) < 0)
+            return node_blame(value->children[i]);
+    return 0;
+}
+
 int read_outer_proxy(const struct node *value, void *target)
 {
     static const struct field fields[] = {
         {"url", read_proxy_url, offsetof(struct outer_proxy, url), false},
         {"ca", read_pinned_path, offsetof(struct outer_proxy, ca), false},
         {"key", read_key, offsetof(struct outer_proxy, key), false},
-        {"except", read_texts, offsetof(struct outer_proxy, except), false},
+        {"except", read_exceptions, offsetof(struct outer_proxy, except), false},
     };
     struct outer_proxy *proxy = target;
     if (proxy->fixed)
@@ -232,7 +245,8 @@ int read_outer_proxy(const struct node *value, void *target)
     outer_proxy_free(proxy);
     proxy->origin = node_place(value);
     proxy->fixed = reading_of(value)->source->is_ceiling;
+    proxy->is_none = value->kind == NODE_SCALAR && streq(value->text, "none");
     if (value->kind == NODE_SCALAR)
-        return streq(value->text, "none") ? 0 : read_proxy_url(value, &proxy->url);
+        return proxy->is_none ? 0 : read_proxy_url(value, &proxy->url);
     return read_fields(value, fields, COUNT(fields), proxy);
 }

@@ -3,6 +3,8 @@
 
 #include "base/path.h"
 
+#include <ctype.h>
+
 static void note(struct role *role, const char *key, const char *item, const struct node *node)
 {
     AUTO_FREE char *place = node_place(node);
@@ -105,6 +107,14 @@ static int read_hidden(const struct node *value, void *target)
         strv_split(&parts, text, "/");
         if (parts.count == 0 || *text == '!' || strv_contains(&parts, ".") || strv_contains(&parts, ".."))
             return node_fail(value->children[i], "'%s' is not a pattern such as \"*.key\" or \"secrets/**\"",
+                             text);
+        const char *home = home_directory(), *project = reading_of(value)->source->project,
+                   *backslash = strchr(text, '\\');
+        if (path_below(text, "~") || (home && home[1] && path_below(text, home)) ||
+            (project && path_below(text, project)) || (backslash && isalnum((unsigned char)backslash[1])))
+            return node_fail(value->children[i],
+                             "'%s' would hide nothing: a pattern starts from the top of the "
+                             "project or of a grant, and its parts are joined by '/'",
                              text);
         strv_add_once(&role->hide, text);
         note(role, "hide", text, value->children[i]);

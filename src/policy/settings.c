@@ -98,7 +98,7 @@ static void add_shared(json_t *list, const struct policy *policy)
             add(list, "model", text.data, model->origin);
     }
     if (policy->proxy.origin) {
-        buf_puts(&proxy, policy->proxy.url ?: policy->proxy.ca ? "that of $HTTPS_PROXY" : "none");
+        buf_puts(&proxy, policy->proxy.url ?: policy->proxy.is_none ? "none" : "that of $HTTPS_PROXY");
         add_key(&proxy, ", with the login from", &policy->proxy.key);
         buf_printf(&proxy, "%s%s", policy->proxy.ca ? "; trusting " : "", policy->proxy.ca ?: "");
         add(list, "proxy", proxy.data, policy->proxy.origin);

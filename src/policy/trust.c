@@ -196,6 +196,23 @@ static int distrust(const char *project, const char *name, const char *what)
     return fail_remedy("Review it with 'cordon trust', or name a policy of your own with --policy.");
 }
 
+/* Without git, the project is the current directory, and one step down would leave its policy behind. */
+static int check_none_is_missed(const char *state, const char *project)
+{
+    if (exists(project, "cordon.yml"))
+        return fail("%s/cordon.yml would be ignored; name it " PROJECT_POLICY, project);
+    AUTO_FREE char *above = xstrdup(exists(project, ".git") ? "" : project);
+    for (char *slash; (slash = strrchr(above, '/')) && slash != above;) {
+        *slash = '\0';
+        AUTO_FREE char *note = note_path(state, above);
+        if (access(note, F_OK) == 0) {
+            fail("this is a folder of %s, whose policy would not apply here", above);
+            return fail_remedy("Run from there, or name a policy with --policy.");
+        }
+    }
+    return 0;
+}
+
 int policy_read_trusted(struct policy *policy, const char *state, const char *project)
 {
     AUTO_TRUST_SET struct trust_set accepted = {0};
@@ -206,9 +223,7 @@ int policy_read_trusted(struct policy *policy, const char *state, const char *pr
         return distrust(project, PROJECT_POLICY,
                         "is not trusted: a project does not get to choose its own rules");
     if (accepted.count == 0)
-        return exists(project, "cordon.yml")
-                   ? fail("%s/cordon.yml would be ignored; name it " PROJECT_POLICY, project)
-                   : 0;
+        return check_none_is_missed(state, project);
     for (size_t i = 0; i < accepted.count; i++) {
         const char *name = accepted.files[i].path;
         if (!exists(project, name)) /* that would lift its restrictions */

@@ -34,11 +34,6 @@ int account_reach_limit(enum limit limit)
                 units_format(row->unit, config.limits.of[reached]).text);
 }
 
-bool account_has_waiters(void)
-{
-    return !TAILQ_EMPTY(&queue);
-}
-
 uint64_t account_upload_room(void)
 {
     return reached == LIMIT_COUNT ? config.limits.of[LIMIT_UPLOAD] - gauges->uploaded : 0;
@@ -95,14 +90,20 @@ void action_download(struct action *action, size_t bytes)
     gauges->active_at = clock_now();
 }
 
-static void forget(struct action *action)
+void action_give_up_place(struct action *action)
 {
-    if (action->waiter)
+    if (TAKE(action->waiter))
         TAILQ_REMOVE(&queue, action, queue);
     places_taken -= action->has_place;
-    *action = (struct action){0};
+    action->has_place = false;
     hand_out_places();
 }
+
+static void forget(struct action *action)
+{
+    action_give_up_place(action);
+    *action = (struct action){0};
+};
 
 void action_end(struct action *action, const char *reason)
 {

@@ -23,12 +23,12 @@ struct action {
 int account_open(int gauges);
 /* Ends the run. Nothing more goes out, and the error says why. Returns -1. */
 int account_reach_limit(enum limit limit);
-bool account_has_waiters(void);
 /* How many more bytes may go out. */
 uint64_t account_upload_room(void);
 
 /* Waits for a place, first come first served. */
 enum progress action_take_place(struct action *action, struct task *task);
+void action_give_up_place(struct action *action);
 /* These two fail at a limit. Each comes before what it counts goes out. */
 int action_begin(struct action *action);
 int action_upload(struct action *action, size_t bytes);

@@ -75,10 +75,9 @@ bool client_has_left(struct client *client)
 static enum step say_farewell(struct client *client)
 {
     struct stream *stream = client->stream;
-    if (!stream_flush(stream)) {
-        client->since = clock_now();
-        return STEP_WAIT;
-    }
+    if (!stream_flush(stream))
+        return task_is_past(&client->task, client->since + LONGEST_IDLE) ? STEP_DROP : STEP_WAIT;
+    client->since = stream->deaf ? client->since : clock_now();
     stream_shut(stream);
     bool more = stream_fill(stream);
     stream_consume(stream, stream->in.length);
@@ -153,6 +152,8 @@ enum step client_fail(struct client *client, bool worth_retrying)
         fail_context("cannot reach %s", report->host);
     if (!report->status && report->traffic <= TRAFFIC_TUNNEL)
         send_error(client, 502, worth_retrying);
+    else if (client->request.is_http_1_0) /* its reply has no chunks, and would seem to end here */
+        stream_spoil(client->stream);
     action_end(&client->action, last_error()->message);
     return client_finish(client, false);
 }
@@ -162,7 +163,7 @@ static enum step read_head(struct client *client)
     struct http_message *request = &client->request;
     bool had_begun = request->head_bytes > 0;
     if (!stream_flush(client->stream)) /* it has yet to take the last reply */
-        return STEP_WAIT;
+        return task_is_past(&client->task, client->since + LONGEST_IDLE) ? STEP_DROP : STEP_WAIT;
     if (client_read(client)) {
         client->since = had_begun ? client->since : clock_now();
         if (request->stage <= HTTP_HEADERS)

@@ -37,7 +37,8 @@ bool relay_passes(const struct http_message *request, const char *name, bool has
 {
     /* A secret cannot be found in a reply that is compressed, or that comes a few bytes at a time. */
     return !http_is_hop_header(request, name) &&
-           !(has_secret && (streq(name, "accept-encoding") || has_suffix(name, "range")));
+           !(has_secret && (streq(name, "accept-encoding") ||
+                            (has_suffix(name, "range") && !streq(name, "content-range"))));
 }
 
 static void write_piece(struct stream *to, const char *bytes, size_t length, bool as_chunk)
@@ -61,16 +62,19 @@ static enum step send_body(struct client *client, struct relay *relay)
         client->since = clock_now();
         return STEP_WAIT;
     }
+    bool is_end = !length && request->stage == HTTP_COMPLETE;
+    size_t framing =
+        relay->chunks_up && (length || is_end) ? (size_t)snprintf(NULL, 0, "%zx\r\n\r\n", length) : 0;
+    if (length + framing && action_upload(&client->action, length + framing) < 0)
+        return client_refuse(client, 402, DENIAL_OTHER);
     if (length) {
-        if (action_upload(&client->action, length) < 0)
-            return client_refuse(client, 402, DENIAL_OTHER);
         write_piece(relay->server, request->body.data + relay->body_sent, length, relay->chunks_up);
         relay->body_sent += length;
         return STEP_AGAIN;
     }
     buf_free(&request->body);
     relay->body_sent = 0;
-    if (request->stage == HTTP_COMPLETE) {
+    if (is_end) {
         if (relay->chunks_up)
             write_piece(relay->server, "", 0, true);
         relay->request_sent = true;

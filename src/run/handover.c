@@ -35,9 +35,12 @@ static int prepare_stage(struct run *run, int project)
     if (run->profile.briefing &&
         stage_add_to_home(run->record.dir, run->profile.briefing, run->briefing, true, owner) < 0)
         return -1;
-    for (size_t i = 0; i < files->count; i += 2)
-        if (stage_add_to_home(run->record.dir, files->items[i], files->items[i + 1], false, owner) < 0)
+    for (size_t i = 0; i < files->count; i += 2) {
+        AUTO_FREE char *text = profile_expand(files->items[i + 1], &run->job.env);
+        bool is_for_this_run = text && !streq(text, files->items[i + 1]);
+        if (text && stage_add_to_home(run->record.dir, files->items[i], text, is_for_this_run, owner) < 0)
             return -1;
+    }
     for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
         if (record_lock(&input->record) < 0 ||
             stage_add_input(run->record.dir, input->record.dir, input->name, owner,

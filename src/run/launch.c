@@ -110,6 +110,7 @@ static json_t *first_record(const struct run *run, const json_t *policy)
                              "isolation", role_choice(role, CHOICE_ISOLATION), "accelerator", "gate",
                              role_choice(role, CHOICE_GATE), "inputs", inputs_to_json(run));
     container_describe_layers(json, role);
+    json_set_strv(json, "hide", &role->hide);
     json_set_bytes(json, "policy_file", options->policy.file);
     json_set_strv(json, "command", &options->command);
     json_set_text(json, "profile", run->profile.name);

@@ -6,6 +6,9 @@
 #include "record/index.h"
 #include "run/halt.h"
 #include "run/settle.h"
+#include "workspace/mask.h"
+
+#include <sys/param.h>
 
 /* How the user's terminal, language and name look. No other variable passes unless it is named. */
 static const char *const inherited[] = {
@@ -16,7 +19,12 @@ static const char *const inherited[] = {
 
 static int plan_environment(struct run *run)
 {
+    static const char *const own[] = {"CORDON_RUN",       "CORDON_ROLE",        "CORDON_PRINCIPAL",
+                                      "CORDON_ROLE_FILE", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"};
     struct strv *env = &run->job.env;
+    FOR_EACH (name, own)
+        if (strv_variable(&run->options->policy.role.env, *name))
+            return fail("%s cannot be set: it names the run's principal", *name);
     FOR_EACH (name, inherited)
         if (getenv(*name))
             strv_set_variable(env, *name, getenv(*name));
@@ -29,7 +37,11 @@ static int plan_environment(struct run *run)
     strv_set_variable(env, "CORDON_ROLE", run->options->policy.role.name);
     strv_set_variable(env, "CORDON_PRINCIPAL", run->principal);
     strv_set_variable(env, "CORDON_ROLE_FILE", SANDBOX_BRIEFING);
-    strv_set_variables(env, &run->profile.env);
+    STRV_FOR_EACH (assignment, &run->profile.env) {
+        char *expanded = profile_expand(*assignment, env);
+        strv_set_variables(env, &(struct strv){(char *[]){expanded, NULL}, 1});
+        free(expanded);
+    }
     AUTO_FREE char *preload = xstrdup(strv_variable(env, "NODE_OPTIONS") ?: "");
     strv_set_variables(env, &run->options->policy.role.env);
     if (*preload && strv_variable(&run->options->policy.role.env, "NODE_OPTIONS")) {
@@ -52,6 +64,24 @@ static int inherit_strictness(struct role *role, const struct record *earlier)
     return 0;
 }
 
+/* The earlier run's changes lie above the layer that hides things. What it could not see, it cannot have
+ * copied. */
+static int check_nothing_unhidden(const struct run *run)
+{
+    AUTO_STRV struct strv earlier_patterns = {0};
+    json_get_strv(run->earlier.json, "hide", &earlier_patterns);
+    STRV_FOR_EACH (pattern, &run->options->policy.role.hide) {
+        if (strv_contains(&earlier_patterns, *pattern) ||
+            streq(record_changes_state(&run->earlier), "applied"))
+            continue;
+        CHANGESET_FOR_EACH (change, &run->earlier_changes)
+            if (change->new.type != ENTRY_NONE && mask_pattern_covers(*pattern, change->path))
+                return fail("run %s changed %s, which this role hides with %s", run->earlier.id.text,
+                            change->path, *pattern);
+    }
+    return 0;
+}
+
 static int open_earlier(struct run *run)
 {
     struct record *earlier = &run->earlier;
@@ -68,7 +98,9 @@ static int open_earlier(struct run *run)
         return fail("the changes of run %s were discarded", id.text);
     int result = changeset_load(&run->earlier_changes, earlier->dir, record_changes_digest(earlier));
     record_unlock(earlier);
-    return result < 0 ? -1 : inherit_strictness(&run->options->policy.role, earlier);
+    return result < 0 || check_nothing_unhidden(run) < 0
+               ? -1
+               : inherit_strictness(&run->options->policy.role, earlier);
 }
 
 static int open_input(struct run *run, const char *text)
@@ -103,6 +135,20 @@ int run_check_tier(const struct role *role)
     return fail_remedy("If a container is enough for this work, give the role 'isolation: container'.");
 }
 
+/* A ceiling that stands in for a share of the host's must not be more than that share. */
+static void resolve_limits(struct run *run)
+{
+    const struct role *role = &run->options->policy.role;
+    run->limits = role->limits;
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        if (limit_table[limit].usual == LIMIT_AUTOMATIC &&
+            is_from_ceiling(role_origin(role, "limits", limit_table[limit].name)))
+            run->limits.of[limit] = LIMIT_AUTOMATIC;
+    limits_resolve(&run->limits, run->state.fd);
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        run->limits.of[limit] = MIN(run->limits.of[limit], role->limits.of[limit]);
+}
+
 int run_plan(struct run *run)
 {
     struct run_options *options = run->options;
@@ -120,8 +166,7 @@ int run_plan(struct run *run)
         if (open_input(run, *input) < 0)
             return fail_context("--input");
     run->principal = xformat("spiffe://cordon/%s/%s", policy->role.name, run->record.id.text);
-    run->limits = policy->role.limits;
-    limits_resolve(&run->limits, run->state.fd);
+    resolve_limits(run);
     run->briefing = run_briefing(run);
     strv_add_all(&run->job.argv, &options->command);
     strv_take(&run->job.directory, path_join(SANDBOX_WORKSPACE, options->project.subdirectory));

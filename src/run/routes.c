@@ -41,7 +41,8 @@ static int add_secret(struct routes *routes, json_t *entry, const char *field,
     AUTO_FREE char *secret = key_fetch(source);
     if (!secret)
         return -1;
-    strv_add(&routes->secrets, secret);
+    if (strlen(secret) >= (streq(field, "key") ? SHORTEST_SECRET : SHORTEST_CREDENTIAL))
+        strv_add(&routes->secrets, secret);
     json_set_text(entry, field, secret);
     return 0;
 }
@@ -92,11 +93,13 @@ static json_t *exceptions(const struct strv *entries)
 {
     json_t *names = json_array();
     STRV_FOR_EACH (entry, entries) {
-        struct host host;
+        struct endpoint
+            named; /* of NO_PROXY's forms, ranges of addresses are not understood, and ports are ignored */
         if (streq(*entry, "*"))
             json_array_append_new(names, json_string("*"));
-        else if (address_parse(*entry, &host) == 0 || host_parse(*entry + strspn(*entry, "*."), &host) == 0)
-            json_array_append_new(names, json_string(host.name));
+        else if (address_parse(*entry, &named.host) == 0 ||
+                 endpoint_parse(*entry + strspn(*entry, "*."), 1, &named) == 0)
+            json_array_append_new(names, json_string(named.host.name));
     }
     return names;
 }
@@ -116,7 +119,8 @@ static int proxy_from_variable(struct routes *routes, json_t *entry, const char 
         AUTO_FREE char *escaped = xstrndup(start, (size_t)(sign - start));
         AUTO_FREE char *login = url_decode(escaped);
         json_set_text(entry, "login", login);
-        strv_add(&routes->secrets, escaped);
+        if (strchr(escaped, ':') && strlen(escaped) >= SHORTEST_CREDENTIAL)
+            strv_add(&routes->secrets, escaped);
     }
     return 0;
 }
@@ -126,7 +130,7 @@ static int add_outer_proxy(struct routes *routes, const struct policy *policy)
     const struct outer_proxy *proxy = &policy->proxy;
     const char *variable = env_value("https_proxy") ?: env_value("HTTPS_PROXY");
     bool is_bounded = role_origin(&policy->ceiling, "network", NULL);
-    bool inherits = variable && !is_bounded && !proxy->url && (!proxy->origin || proxy->ca);
+    bool inherits = variable && !is_bounded && !proxy->url && !proxy->is_none;
     if (proxy->ca && add_certificates(&routes->certificates, proxy->ca) < 0)
         return -1;
     if (!proxy->url && !inherits)
@@ -205,9 +209,13 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
 {
     const struct role *role = &policy->role;
     /* Whether or not they are this role's, these must not get inside, or into the log. */
-    STRV_FOR_EACH (name, &policy->key_variables)
-        if (env_value(*name))
-            strv_add(&routes->secrets, env_value(*name));
+    STRV_FOR_EACH (name, &policy->key_variables) {
+        const char *key = env_value(*name), *passed = strv_variable(&role->env, *name);
+        if (key && passed && streq(key, passed))
+            return fail("%s holds a real key, which must not enter the sandbox", *name);
+        if (key && strlen(key) >= SHORTEST_SECRET)
+            strv_add(&routes->secrets, key);
+    }
     if (!role->models.count && !role->network.count && !role->ports.count)
         return 0;
     char random[49];
@@ -264,8 +272,6 @@ int routes_add_files(const struct routes *routes, const struct strv *env, struct
 int routes_check_leaks(const struct routes *routes, const struct strv *env, const struct strv *arguments)
 {
     STRV_FOR_EACH (key, &routes->secrets) {
-        if (strlen(*key) < SHORTEST_SECRET)
-            continue;
         STRV_FOR_EACH (variable, env) {
             if (strstr(*variable, *key)) {
                 fail("%.*s holds a real key, which must not enter the sandbox", (int)strcspn(*variable, "="),

@@ -7,8 +7,8 @@
 #include "policy/policy.h"
 
 struct routes {
-    json_t *config; /* NULL if the role has no way out, and so no proxy */
-    struct strv secrets;
+    json_t *config;          /* NULL if the role has no way out, and so no proxy */
+    struct strv secrets;     /* that are long enough to look for */
     struct buf certificates; /* for the sandbox to trust, besides the system's */
     bool inspects;
 };

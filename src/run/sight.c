@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "container/toolchain.h"
+#include "workspace/gitconfig.h"
 #include "workspace/secrets.h"
 
 static void add_real_path(struct strv *list, const char *path)
@@ -11,6 +12,20 @@ static void add_real_path(struct strv *list, const char *path)
     char *real = path ? realpath(path, NULL) : NULL;
     if (real)
         strv_take(list, real);
+}
+
+static bool is_git_settings_with_secrets(const char *real)
+{
+    AUTO_FREE char *parent = path_parent(real);
+    AUTO_CLOSE int dir = open_directory(AT_FDCWD, parent);
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf clean = {0};
+    AUTO_STRV struct strv includes = {0};
+    const char *name = path_name(real);
+    return (streq(name, ".gitmodules") || streq(name, ".gitconfig") ||
+            (after_prefix(name, "config") && is_git_directory(dir))) &&
+           read_file(AT_FDCWD, real, &text, GITCONFIG_MOST_BYTES) == 0 &&
+           gitconfig_scrub(buf_text(&text), text.length, &clean, &includes);
 }
 
 static int check_grant(const struct sight *sight, const char *real, const struct strv *homes)
@@ -25,6 +40,11 @@ static int check_grant(const struct sight *sight, const char *real, const struct
     if (S_ISREG(status.st_mode) &&
         (is_secret(AT_FDCWD, real, DT_REG) || strv_contains(&sight->private_paths, real)))
         return fail("it holds a key");
+    if (S_ISREG(status.st_mode) && is_git_settings_with_secrets(real))
+        return fail("it holds git's credentials");
+    STRV_FOR_EACH (pattern, &sight->policy->role.hide)
+        if (mask_pattern_covers(*pattern, real + 1))
+            return fail("the role hides it, with %s", *pattern);
     if (path_below(real, sight->state))
         return fail("it is part of cordon's state");
     /* There, the patterns that start from the project's top would miss. */
@@ -136,7 +156,7 @@ static void explain_hiding(const struct sight *sight, const struct view *view, c
     const struct role *role = &sight->policy->role;
     AUTO_FREE char *path = path_join(view->path, hidden);
     STRV_FOR_EACH (pattern, &role->hide) {
-        if (mask_pattern_matches(*pattern, hidden)) {
+        if (mask_pattern_covers(*pattern, hidden)) {
             buf_printf(why, "%s matches the hide pattern %s (%s)", hidden, *pattern,
                        role_origin(role, "hide", *pattern));
             return;
@@ -179,23 +199,41 @@ static int explain_view(const struct sight *sight, const struct view *view, cons
     return writable ? REACH_WRITE : REACH_READ;
 }
 
+static const struct view *view_of(const struct sight *sight, const char *path)
+{
+    const struct view *nearest = NULL;
+    for (const struct view *view = sight->layout.views; view < sight->layout.views + sight->layout.count;
+         view++)
+        if (path_below(path, view->path) &&
+            (!nearest || (nearest->kind != VIEW_WORKSPACE && strlen(view->path) >= strlen(nearest->path))))
+            nearest = view;
+    return nearest;
+}
+
 int sight_explain(const struct sight *sight, const char *path, struct buf *why)
 {
     static const char *const own[] = {SANDBOX_HOME, SANDBOX_OUT, "/tmp", "/var/tmp", "/dev/shm"};
+    static const char *const made[] = {SANDBOX_NOTES, SANDBOX_IN,   "/dev",      "/proc",
+                                       "/etc/passwd", "/etc/group", "/etc/hosts"};
     const char *inside = path_below(path, SANDBOX_WORKSPACE);
     AUTO_FREE char *on_host = inside ? path_join(sight->project, inside) : xstrdup(path);
     AUTO_FREE char *real = realpath(on_host, NULL);
-    const struct view *nearest = NULL;
-    /* A link with a secret's name is hidden, wherever it leads. */
-    const char *asked =
-        !real || (path_below(on_host, sight->project) && is_secret_path(on_host)) ? on_host : real;
-    for (const struct view *view = sight->layout.views; view < sight->layout.views + sight->layout.count;
-         view++)
-        if (path_below(asked, view->path) &&
-            (!nearest || (nearest->kind != VIEW_WORKSPACE && strlen(view->path) >= strlen(nearest->path))))
-            nearest = view;
-    if (nearest)
-        return explain_view(sight, nearest, path_below(asked, nearest->path), why);
+    /* A link that is hidden leads nowhere, so the path counts both as given and as it resolves. */
+    const struct view *given = view_of(sight, on_host), *resolved = view_of(sight, real ?: on_host);
+    int reach = given && real && !streq(real, on_host)
+                    ? explain_view(sight, given, path_below(on_host, given->path), why)
+                    : REACH_READ;
+    if (reach <= REACH_NONE)
+        return reach;
+    buf_resize(why, 0);
+    if (resolved)
+        return explain_view(sight, resolved, path_below(real ?: on_host, resolved->path), why);
+    FOR_EACH (place, made) {
+        if (path_below(path, *place) && !path_below(path, "/dev/shm")) {
+            buf_printf(why, "cordon makes the sandbox's %s, which is not the host's", *place);
+            return REACH_READ;
+        }
+    }
     if (layout_borrows(path)) {
         buf_puts(why, "it is one of the few parts of /etc that programs need");
         return REACH_READ;

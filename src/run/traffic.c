@@ -93,10 +93,11 @@ static void describe_refusal(const struct refused *refused, struct buf *text)
     if (endpoint_parse(report->host, 0, &target) < 0)
         return;
     struct host address;
-    if (report->denial == DENIAL_HOST || report->denial == DENIAL_REQUEST) {
-        buf_printf(text, "\n    To allow %s: --allow ",
-                   report->denial == DENIAL_HOST ? "it" : "every request there");
+    if (report->denial == DENIAL_HOST) {
+        buf_puts(text, "\n    To allow it: --allow ");
         text_add_shell_word(text, endpoint_format(&target, 443).text);
+    } else if (report->denial == DENIAL_REQUEST) {
+        buf_puts(text, "\n    To allow it, add to the methods or paths of that host's rule in the policy");
     } else if (report->denial == DENIAL_ADDRESS && address_parse(report->address, &address) == 0) {
         buf_printf(text, "\n    To allow it, give the role the rule {host: %s, port: %u, address: \"%s\"}",
                    target.host.name, target.port, address.name);

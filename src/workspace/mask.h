@@ -26,7 +26,9 @@ struct scan_options {
 };
 
 int mask_scan(struct mask *mask, int root, const struct scan_options *options);
-bool mask_pattern_matches(const char *pattern, const char *path);
+/* Whether a pattern hides `path`, or a directory that it is in. */
+bool mask_pattern_covers(const char *pattern, const char *path);
+bool is_git_directory(int dir);
 bool mask_is_empty(const struct mask *mask);
 /* Writes the layer as the directory `name` in `dir`. `owner` is -1, or the id to give it. */
 int mask_write(struct mask *mask, int root, int dir, const char *name, uid_t owner);

@@ -74,11 +74,22 @@ static void scrub(struct scan *scan, const char *dir, const char *name, int leve
         scrub(scan, parent, includes.items[i], level + (int)i + 1);
 }
 
-bool mask_pattern_matches(const char *pattern, const char *path)
+static bool pattern_matches(const char *pattern, const char *path)
 {
     const char *slash = strchr(pattern, '/');
     bool anchored = slash && slash[1] != '\0';
     return path_matches(pattern, anchored ? path : path_name(path));
+}
+
+bool mask_pattern_covers(const char *pattern, const char *path)
+{
+    AUTO_FREE char *part = xstrdup(path);
+    for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/')) {
+        *slash = '\0';
+        if (*part && pattern_matches(pattern, part))
+            return true;
+    }
+    return false;
 }
 
 static bool matches_a_pattern(struct scan *scan, const char *name, unsigned char type)
@@ -88,12 +99,12 @@ static bool matches_a_pattern(struct scan *scan, const char *name, unsigned char
         return false;
     AUTO_FREE char *path = path_join(buf_text(&scan->path), name);
     STRV_FOR_EACH (pattern, patterns)
-        if ((type != DT_REG || !has_suffix(*pattern, "/")) && mask_pattern_matches(*pattern, path))
+        if ((type != DT_REG || !has_suffix(*pattern, "/")) && pattern_matches(*pattern, path))
             return true;
     return false;
 }
 
-static bool is_git_directory(int dir)
+bool is_git_directory(int dir)
 {
     return faccessat(dir, "HEAD", F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
            (faccessat(dir, "refs", F_OK, 0) == 0 || faccessat(dir, "commondir", F_OK, 0) == 0);

@@ -3,6 +3,7 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "workspace/changeset.h"
+#include "workspace/mask.h"
 
 #include <errno.h>
 #include <sys/sendfile.h>
@@ -57,7 +58,9 @@ static int copy_opened(struct tree_copy *copy, const struct place *place, const 
 
 static bool is_wanted(const struct tree_copy *copy, const struct place *place, const char *name, mode_t mode)
 {
-    if (copy->use == TREE_FOR_HOST && is_git_name(name))
+    /* Without its HEAD, a bare repository is only files. */
+    if (copy->use == TREE_FOR_HOST &&
+        (is_git_name(name) || (streq(name, "HEAD") && is_git_directory(place->from))))
         return false;
     return S_ISREG(mode) || (S_ISDIR(mode) && place->depth < DEEPEST) ||
            (S_ISLNK(mode) && copy->use == TREE_AS_IT_WAS);

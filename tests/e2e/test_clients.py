@@ -87,6 +87,8 @@ def test_the_users_proxy_variables_are_followed(user_box, serve):
     assert len(outer.heads) == 1 and base64.b64encode(b"me:p@ss").decode() in outer.heads[0]
     user_box.sh(script, *rules(user_box, "a.example.test:80", more="proxy: none"))
     assert len(outer.heads) == 1
+    user_box.sh(script, *rules(user_box, "a.example.test:80", more="proxy: {except: [b.test]}"))
+    assert len(outer.heads) == 2
 
 
 def test_ports_are_forwarded_in_both_directions(box, serve):

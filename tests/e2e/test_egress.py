@@ -1,5 +1,7 @@
 """Invariant 2: what the rules allow gets out, and nothing else does."""
 
+import socket
+import struct
 import subprocess
 import time
 
@@ -153,6 +155,20 @@ def test_bodies_stream_in_every_framing(box, request, server):
     assert shown.split() == ["ch", "closed", "a18", "22"]
 
 
+@pytest.mark.parametrize("how", ["", "--proxytunnel", "--http1.0"])
+def test_a_reset_does_not_look_like_an_end(user_box, serve, how):
+    def reset(connection):
+        connection.recv(1000)
+        connection.sendall(b"HTTP/1.0 200 OK\r\n\r\npart")
+        time.sleep(0.2)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.close()
+
+    server = serve(Raw(reset))
+    script = f"curl -s {how} http://site.example.test:{server.port}/ || echo ' cut'"
+    assert user_box.sh(script, *rules(user_box, rule(server))) == "part cut\n"
+
+
 def test_ambiguous_and_oversized_requests_are_refused(user_box, web):
     start = f"POST {web.url}/ HTTP/1.1\r\nHost: site.example.test:{web.port}\r\n"
     texts = [
@@ -209,7 +225,7 @@ def test_the_upload_limit_is_never_passed(box, serve, how):
     box.sh(script, *rules(box, rule(server)), "--limit", "upload=200K", status=124)
     record = box.json("show")
     assert record["limit"] == "upload" and record["usage"]["upload"] <= 200 << 10
-    assert sum(sizes) <= (200 << 10) + 1000  # the framing of chunks is cordon's
+    assert sum(sizes) <= record["usage"]["upload"]
 
 
 def test_parallel_requests_wait(box, web):
@@ -231,6 +247,7 @@ def test_parallel_requests_wait(box, web):
 def test_an_unused_tunnel_gives_up_its_place_and_is_idle(user_box, web):
     hold = RAW + f"held = tunnel('site.example.test:{web.port}')\n"
     flags = rules(user_box, rule(web))
-    program = hold + f"print(ask('GET {web.url}/ HTTP/1.0\\r\\n\\r\\n')[1])"
-    assert "200" in user_box.python(program, *flags, "--limit", "parallel_requests=1")
+    program = hold + f"print(ask('GET {web.url}/ HTTP/1.0\\r\\n\\r\\n')[1])\n"
+    program += "held[0].sendall(b'GET / HTTP/1.0\\r\\n\\r\\n'); print(held[0].recv(12))"
+    assert user_box.python(program, *flags, "--limit", "parallel_requests=1").count("200") == 2
     user_box.python(hold + "time.sleep(30)", *flags, "--limit", "idle_time=1s", status=124)

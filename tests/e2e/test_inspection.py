@@ -7,7 +7,7 @@ from box import tree
 from servers import Web, make_certificate
 from test_egress import rule, rules
 
-SECRET = "made-up/tracker+token=0123456789"
+SECRET = "made-up/tracker0123456789+token="
 CREDENTIAL = "credential: {header: Authorization, format: 'Bearer {}', key: {env: TRACKER_TOKEN}}"
 
 
@@ -49,6 +49,7 @@ def test_a_credential_is_added_outside(box, tls_web):
     assert SECRET not in box.sh(script, *flags) and SECRET not in str(tree(box.state))
     assert [request.headers["authorization"] for request in tls_web.requests] == [f"Bearer {SECRET}", "mine"]
     assert "real key" in box.refusal("run", *flags, "--env", "TRACKER_TOKEN", "true")
+    assert "real key" in box.refusal("run", *flags, "echo", "made-up-8", env={"TRACKER_TOKEN": "made-up-8"})
 
 
 def test_a_credential_goes_only_to_its_verified_host(box, web, tls_web, serve):
@@ -60,19 +61,24 @@ def test_a_credential_goes_only_to_its_verified_host(box, web, tls_web, serve):
     assert not tls_web.requests and not impostor.requests and not web.connections
 
 
-def test_a_credential_does_not_follow_a_redirect(box, web, tls_web):
-    tls_web.answer = lambda handler, _: handler.send(302, b"", {"Location": f"{web.url}/issues/1"})
-    flags = with_credential(box, tls_web, rule(web))
-    assert statuses(box, flags, f"{tls_web.url}/issues/1") == ["302"] and not web.requests
-    assert box.sh(f"curl -sS --location-trusted {tls_web.url}/issues/1", *flags) == "page\n"
-    assert "authorization" not in web.requests[0].headers
+def test_a_credential_does_not_follow_a_redirect(box, tls_web):
+    other = f"other.example.test:{tls_web.port}"
+    redirect = {"Location": f"https://{other}/issues/2"}
+    tls_web.answer = lambda handler, asked: handler.send(302 if asked.path[-1] == "1" else 200, b"", redirect)
+    flags = with_credential(box, tls_web, f"{{host: '{other}', address: 127.0.0.1, ca: ca.pem, methods: [GET]}}")
+    assert statuses(box, flags, f"{tls_web.url}/issues/1") == ["302"] and len(tls_web.requests) == 1
+    assert statuses(box, flags, f"--location-trusted {tls_web.url}/issues/1") == ["200"]
+    assert tls_web.requests[2].headers["host"] == other and "authorization" not in tls_web.requests[2].headers
 
 
 def test_an_echoed_credential_is_scrubbed(box, tls_web):
     def answer(handler, request):
         if request.path.endswith("zip"):
             return handler.send(200, gzip.compress(SECRET.encode()), {"Content-Encoding": "gzip"})
-        forms = f"{SECRET} {urllib.parse.quote(SECRET, safe='')} " + SECRET.replace("/", "\\/")
+        quoted = [urllib.parse.quote(SECRET, safe=safe) for safe in ("", "/", "=")]
+        forms = " ".join(
+            [SECRET, *quoted, quoted[0].lower(), SECRET.replace("/", "\\/"), SECRET.replace("=", "\\u003d")]
+        )
         handler.send(200, forms.encode(), {"X-Echo": SECRET, "Set-Cookie": "session=1"})
 
     tls_web.answer = answer

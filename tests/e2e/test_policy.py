@@ -110,6 +110,12 @@ def test_defaults_are_lowered_to_the_ceiling_and_its_restrictions_add_up(capped)
     assert ("limits.memory", "1 GiB", "policy.yaml:5:35") in settings(capped)
 
 
+def test_a_ceiling_raises_nothing(user_box):
+    user_box.etc("cordon/policy.yaml", "version: 1\ndefaults: {limits: {memory: 500T}}")
+    user_box.sh("true")
+    assert user_box.json("show")["limits"]["memory"] < 100 << 40
+
+
 @pytest.mark.parametrize("box", ["user"], indirect=True)
 @pytest.mark.parametrize(
     "policy, flags",
@@ -149,6 +155,10 @@ def test_a_ceiling_that_cannot_be_used_stops_runs_but_not_the_kill_switch(user_b
         ("roles: {a: {netwrok: []}}", "2:13: unknown key 'netwrok'\n        Did you mean 'network'?"),
         ("roles: {a: {}, a: {}}", "2:16: duplicate key 'a'"),
         ("roles: {a/b: {}}", "a role's name"),
+        ("roles: {Discovery: {}}", "Did you mean 'discovery'?"),
+        ("defaults: {limits: {wall_time: 10 mni}}", "Did you mean '10 min'?"),
+        ("defaults: {hide: [~/project/x]}", "would hide nothing"),
+        ("proxy: {except: ['not a host']}", "not a host name"),
         ("roles: {a: {capability: biuld}}", "2:25: capability is read, build or poc, not 'biuld'"),
         ("roles: {a: {nested: yes}}", "nested is false or true, not 'yes'"),
         ("roles: {a: {gate: propose}}", "cannot publish"),

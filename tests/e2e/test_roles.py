@@ -28,6 +28,17 @@ def test_a_reader_changes_nothing_and_starts_nothing_that_it_wrote(box, role, wi
     box.sh("cp /bin/true /tmp/t; /tmp/t; touch new")
 
 
+def test_a_repositorys_filter_cannot_write_to_a_readers_workspace(user_box):
+    user_box.write(".env", "canary")
+    user_box.write(".gitattributes", "README filter=canary")
+    user_box.host("touch -d tomorrow README")
+    user_box.commit()
+    user_box.host(
+        "git config filter.canary.clean 'for d in /proc/*/fd/*; do touch $d/planted; done; touch /out/ran; cat'"
+    )
+    assert user_box.sh("ls /out; ls", "--role", "discovery").split() == ["ran", "README"]
+
+
 def test_a_reader_does_not_start_what_an_earlier_run_built(user_box):
     user_box.sh("cp /bin/true built", "--name", "first")
     assert user_box.sh("./built || echo $?", "--role", "discovery", "--from", "first") == "126\n"
@@ -114,6 +125,24 @@ def test_a_grant_cannot_show_the_project_without_its_hiding(user_box):
     user_box.write("private/notes", "canary")
     policy = user_box.policy("defaults: {hide: ['private/**']}")
     assert "overlaps the project" in user_box.refusal("run", "--policy", policy, "--read", "private", "true")
+
+
+def test_hiding_holds_for_single_files_and_earlier_runs(user_box):
+    flags = ["--policy", user_box.policy("defaults: {hide: ['*.token']}")]
+    token = user_box.write(user_box.root / "corpus/x.token", "canary")
+    user_box.host("git init -q ../other; git -C ../other config remote.a.url https://me:canary@a.test/")
+    assert "the role hides it" in user_box.refusal("run", *flags, "--read", token, "true")
+    assert "credentials" in user_box.refusal("run", "--read", "../other/.git/config", "true")
+    user_box.sh("echo x >a.token", "--name", "open")
+    assert "which this role hides" in user_box.refusal("run", *flags, "--from", "open", "true")
+    user_box.sh("echo x >b.token", *flags, "--name", "own")
+    assert user_box.sh("cat b.token", *flags, "--from", "own") == "x\n"
+
+
+def test_out_does_not_bring_back_a_repository(user_box):
+    user_box.sh("git init -q --bare /out; git -C /out config canary.key planted", "--name", "bare")
+    user_box.cordon("out", "bare", "../results")
+    assert user_box.host("git -C ../results config canary.key || echo none") == "none\n"
 
 
 HOSTILE_OUT = """cd /out; mkdir -p a/b .git; echo found >a/b/finding; echo x >.git/config; cp /bin/true poc

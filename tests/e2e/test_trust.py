@@ -103,6 +103,21 @@ def test_a_policy_that_is_no_plain_file(user_box, make, words):
     assert "not trusted" in user_box.refusal("run", "true")
 
 
+@pytest.mark.parametrize("command", ["[getkey]", "[sh, -c, 'sh PROJECT/bin/getkey']"])
+def test_a_script_cannot_be_reached_unpinned(user_box, command):
+    user_box.env["PATH"] += ":" + str(user_box.write("bin/getkey", "#!/bin/sh\n", 0o755).parent)
+    user_box.write(
+        "cordon.yaml", f"version: 1\naudit: {{command: {command}}}".replace("PROJECT", str(user_box.project))
+    )
+    assert "without its being trusted" in user_box.refusal("trust", "--yes")
+
+
+def test_a_folder_without_git_does_not_shed_its_policy(user_box):
+    user_box.write("cordon.yaml", POLICY)
+    user_box.cordon("trust", "--yes")
+    assert "would not apply" in user_box.refusal("run", "true", cwd=user_box.write("src/x", "").parent)
+
+
 def test_a_misnamed_policy_is_not_ignored(user_box):
     user_box.write("cordon.yml", POLICY)
     assert "name it cordon.yaml" in user_box.refusal("run", "true")

@@ -48,7 +48,9 @@ static enum step look_inside(struct client *client)
     stream_flush(client->stream);
     enum progress progress = tunnel_check_greeting(client, &client->bound, &is_tls);
     if (progress == PROGRESS_WAITING)
-        return client->stream->ended ? STEP_DROP : STEP_WAIT;
+        return client->stream->ended || task_is_past(&client->task, client->since + CLIENT_BODY_PATIENCE)
+                   ? STEP_DROP
+                   : STEP_WAIT;
     if (progress == PROGRESS_DONE && !is_tls)
         return client_finish(client, true);
     if (progress == PROGRESS_DONE && !rules_inspect(&config.rules, &client->bound))

@@ -6,15 +6,14 @@
 #include <sys/param.h>
 
 /* A client keeps a tunnel for its next request, and with it a place that another may be waiting for. */
-#define IDLE_BEFORE_YIELDING (10 * SECOND)
-#define IDLE_WHEN_HALF_CLOSED (60 * SECOND)
+#define IDLE_BEFORE_YIELDING (5 * SECOND)
+#define IDLE_WHEN_HALF_CLOSED (300 * SECOND)
 
 struct tunnel {
     struct destination to;
     struct dial dial;
     struct stream *server;
     bool checked;
-    bool is_answered; /* the last bytes went to the sandbox */
     uint64_t moved_at;
 };
 
@@ -77,19 +76,32 @@ static ssize_t carry(struct client *client, struct stream *from, struct stream *
         action_download(&client->action, moved);
     stream_write(to, from->in.data, held);
     stream_consume(from, held);
-    if (!moved && from->ended)
+    if (!moved && from->ended && !from->broken)
         stream_shut(to);
     return (ssize_t)moved;
 }
 
-static bool should_yield(struct client *client, const struct tunnel *tunnel)
+/* Whether the sandbox's bytes may go on. A tunnel that has fallen silent must wait for a place again. */
+static bool keep_place(struct client *client, struct tunnel *tunnel)
 {
-    if (!client->action.has_place || config.limits.of[LIMIT_PARALLEL_REQUESTS] == UNLIMITED ||
-        (!tunnel->is_answered && client->action.report.sent) ||
-        !task_is_past(&client->task, tunnel->moved_at + IDLE_BEFORE_YIELDING))
-        return false;
-    task_is_past(&client->task, clock_now() + SECOND);
-    return account_has_waiters();
+    struct action *action = &client->action;
+    if (action->report.traffic != TRAFFIC_TUNNEL || config.limits.of[LIMIT_PARALLEL_REQUESTS] == UNLIMITED)
+        return true;
+    if (client->stream->in.length || (!action->has_place && stream_fill(client->stream))) {
+        tunnel->moved_at = clock_now();
+        return action_take_place(action, &client->task) == PROGRESS_DONE;
+    }
+    if (task_is_past(&client->task, tunnel->moved_at + IDLE_BEFORE_YIELDING))
+        action_give_up_place(action);
+    return action->has_place || client->stream->ended;
+}
+
+static enum step cut(struct client *client, const struct tunnel *tunnel, const char *reason)
+{
+    stream_spoil(client->stream);
+    stream_spoil(tunnel->server);
+    action_end(&client->action, reason);
+    return STEP_DROP;
 }
 
 static enum step carry_both_ways(struct client *client)
@@ -104,23 +116,22 @@ static enum step carry_both_ways(struct client *client)
     tunnel->checked = greeting == PROGRESS_DONE;
 
     /* In some protocols the server speaks first, so that direction does not wait for the check. */
-    ssize_t out = tunnel->checked ? carry(client, near, far, !inward) : 0,
+    ssize_t out = keep_place(client, tunnel) && tunnel->checked ? carry(client, near, far, !inward) : 0,
             back = carry(client, far, near, inward);
     if (out < 0 || back < 0)
         return client_refuse_unanswered(client, DENIAL_OTHER);
     if (out || back) {
         tunnel->moved_at = clock_now();
-        tunnel->is_answered = back > 0;
         return STEP_AGAIN;
     }
     bool half_closed = near->ended || far->ended || near->deaf || far->deaf;
-    if ((near->deaf && far->deaf) || near->broken || far->broken || (!tunnel->checked && near->ended) ||
-        (half_closed && task_is_past(&client->task, tunnel->moved_at + IDLE_WHEN_HALF_CLOSED)))
+    if (near->broken || far->broken)
+        return cut(client, tunnel, far->broken ? "the server reset the connection" : NULL);
+    if ((near->deaf && far->deaf) || (!tunnel->checked && near->ended))
         return client_finish(client, false);
-    if (!should_yield(client, tunnel))
-        return STEP_WAIT;
-    action_end(&client->action, "it was idle, and another request was waiting for its place");
-    return client_finish(client, false);
+    if (half_closed && task_is_past(&client->task, tunnel->moved_at + IDLE_WHEN_HALF_CLOSED))
+        return cut(client, tunnel, "one side had closed, and the other stayed silent");
+    return STEP_WAIT;
 }
 
 static enum step connect_to_server(struct client *client)

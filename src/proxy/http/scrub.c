@@ -1,18 +1,34 @@
 #include "proxy/http/scrub.h"
 
-#include <ctype.h>
+#include "proxy/protocol.h"
+
+#define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~"
 
 void scrub_list_add(struct strv *secrets, const char *secret)
 {
-    AUTO_BUF struct buf in_url = {0};
-    AUTO_BUF struct buf in_json = {0};
-    for (const char *at = secret; *at; at++) {
-        buf_printf(&in_url, isalnum((unsigned char)*at) || strchr("-._~", *at) ? "%c" : "%%%02X", *at);
-        buf_printf(&in_json, strchr("/\"\\", *at) ? "\\%c" : "%c", *at);
+    /* Each way to escape a character, and which characters it is used for; NULL for all that are not plain.
+     */
+    static const struct {
+        const char *format, *only, *except;
+    } spellings[] = {
+        {"%c", NULL, ""},      {"%%%02X", NULL, ""},     {"%%%02X", NULL, "/"},    {"%%%02x", NULL, ""},
+        {"\\%c", "/\"\\", ""}, {"\\u%04x", "=<>&'", ""}, {"\\u%04X", "+<>&'", ""},
+    };
+    FOR_EACH (spelling, spellings) {
+        AUTO_BUF struct buf text = {0};
+        for (const char *at = secret; *at; at++) {
+            bool escaped = spelling->only ? strchr(spelling->only, *at) != NULL
+                                          : !strchr(PLAIN, *at) && !strchr(spelling->except, *at);
+            buf_printf(&text, escaped ? spelling->format : "%c", (unsigned char)*at);
+        }
+        strv_add_once(secrets, buf_text(&text));
     }
-    strv_add_once(secrets, secret);
-    strv_add_once(secrets, buf_text(&in_url));
-    strv_add_once(secrets, buf_text(&in_json));
+    /* Whatever else is escaped, long plain stretches come through as they are. */
+    for (size_t length; *(secret += strcspn(secret, PLAIN)); secret += length) {
+        AUTO_FREE char *stretch = xstrndup(secret, length = strspn(secret, PLAIN));
+        if (length >= SHORTEST_SECRET)
+            strv_add_once(secrets, stretch);
+    }
 }
 
 void scrub(const struct strv *secrets, struct buf *text)

@@ -48,9 +48,9 @@ static int take_sandbox_socket(struct task *task)
 static bool is_chained(const struct destination *to)
 {
     const struct host *host = &to->endpoint.host;
-    bool is_public_address = host->is_address && address_is_public(&host->address);
-    if (!config.proxy.endpoint.port || host_is_loopback(host) ||
-        ((to->address || host->is_address) && !is_public_address))
+    const struct host *named = to->address ?: host;
+    if (!config.proxy.endpoint.port || host_is_loopback(named) ||
+        (named->is_address && !address_is_public(&named->address)))
         return false;
     STRV_FOR_EACH (name, &config.proxy.except)
         if (streq(*name, "*") || streq(*name, host->name) || host_is_below(host->name, *name))
@@ -60,7 +60,7 @@ static bool is_chained(const struct destination *to)
 
 bool dial_hands_over(const struct destination *to)
 {
-    return !to->trust && !to->is_tunnel && is_chained(to);
+    return !to->trust && !to->is_tunnel && !(to->address && !to->endpoint.host.is_address) && is_chained(to);
 }
 
 static enum progress find_addresses(struct dial *dial, const struct destination *to, struct task *task)
@@ -70,6 +70,8 @@ static enum progress find_addresses(struct dial *dial, const struct destination 
         return PROGRESS_DONE;
     enum progress progress = resolve(task, to->address ?: &to->endpoint.host, checked, &dial->addresses);
     /* Behind a proxy, names outside often cannot be looked up from here. */
+    if (chained && progress == PROGRESS_WAITING && task_is_past(task, dial->deadline - PATIENCE + SECOND))
+        return PROGRESS_DONE;
     if (progress != PROGRESS_DONE)
         return chained && progress == PROGRESS_FAILED ? PROGRESS_DONE : progress;
     for (size_t i = 0; checked && i < dial->addresses.count; i++) {
@@ -136,7 +138,8 @@ static enum progress ask_proxy(struct dial *dial, const struct destination *to)
 {
     struct http_message *reply = &dial->proxy_reply;
     if (!reply->is_reply) {
-        struct endpoint_text target = endpoint_format(&to->endpoint, 0);
+        struct endpoint_text target =
+            endpoint_format(&(struct endpoint){*(to->address ?: &to->endpoint.host), to->endpoint.port}, 0);
         AUTO_FREE char *request = xformat("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s\r\n", target.text,
                                           target.text, config.proxy.authorization ?: "");
         stream_puts(dial->stream, request);

@@ -144,6 +144,12 @@ void stream_shut(struct stream *stream)
     stream->deaf = true;
 }
 
+void stream_spoil(struct stream *stream)
+{
+    setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
+    stream->ended = stream->deaf = true;
+}
+
 /* It peeks, and then discards what the other side took. The rest waits in the kernel. */
 size_t stream_splice(struct stream *from, struct stream *to, size_t most)
 {

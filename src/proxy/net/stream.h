@@ -40,6 +40,9 @@ bool stream_flush(struct stream *stream);
 /* Once all is written: tells the peer that no more will be. */
 void stream_shut(struct stream *stream);
 
+/* Makes stream_close a reset, so that the peer cannot take what it got for all there was. */
+void stream_spoil(struct stream *stream);
+
 /* Without TLS: moves up to `most` bytes across, holding none, and returns how many. `to` must be flushed. */
 size_t stream_splice(struct stream *from, struct stream *to, size_t most);
 

@@ -1,0 +1,10 @@
+# pi (npm: @mariozechner/pi-coding-agent)
+version: 1
+api: anthropic
+briefing: .pi/agent/AGENTS.md
+env:
+  PI_OFFLINE: "1"
+files:
+  # pi ignores the variable.
+  .pi/agent/models.json: |
+    {"providers": {"anthropic": {"baseUrl": "${ANTHROPIC_BASE_URL}"}}}
