@@ -7,7 +7,7 @@ C_FILES = $(shell find src tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(wildcard scripts/*)
 PYTHON_SOURCE = bench examples
 
-.PHONY: all deps demo test fuzz lint format bench clean
+.PHONY: all deps demo test test-patience fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -33,6 +33,11 @@ test:
 	scripts/run-tests build-release
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
 	scripts/fuzz 10
+
+# Each real agent waits ten minutes for an approval. After `make test`.
+test-patience:
+	APPROVAL_WAIT=615 scripts/in-own-network $(PYTHON) -B -m pytest -q -n 5 --build=build-release -k an_approval \
+		tests/e2e/test_profiles.py
 
 fuzz:
 	scripts/fuzz $(SECONDS)

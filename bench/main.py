@@ -7,12 +7,14 @@ from pathlib import Path
 
 import bounds
 import egress
+import gateway
 import startup
 from harness import ORDINARY_ID, World
 
 BENCHMARKS = [startup.start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 BENCHMARKS += [egress.tunnel, egress.small_request, egress.streams]
+BENCHMARKS += [gateway.model_stream, gateway.model_request, gateway.budget_share]
 
 
 def main(build: Path, only: list[str]) -> int:

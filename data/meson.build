@@ -1,3 +1,3 @@
-foreach name : ['fetch.cjs', 'policy.schema.json']
+foreach name : ['fetch.cjs', 'policy.schema.json', 'prices.json']
   import('fs').copyfile(name)
 endforeach

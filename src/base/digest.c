@@ -34,6 +34,16 @@ struct digest digest_of(const void *bytes, size_t length)
     return hasher_finish(&hasher);
 }
 
+struct digest digest_of_file(int fd)
+{
+    char chunk[65536];
+    struct hasher hasher;
+    hasher_start(&hasher);
+    for (ssize_t got; (got = read(fd, chunk, sizeof chunk)) > 0;)
+        hasher_add(&hasher, chunk, (size_t)got);
+    return hasher_finish(&hasher);
+}
+
 bool digest_parse(const char *text, struct digest *digest)
 {
     const char *hex = text ? after_prefix(text, DIGEST_PREFIX) : NULL;

@@ -20,6 +20,8 @@ void hasher_start(struct hasher *hasher);
 void hasher_add(struct hasher *hasher, const void *bytes, size_t length);
 struct digest hasher_finish(struct hasher *hasher);
 struct digest digest_of(const void *bytes, size_t length);
+/* Of what can be read from `fd`. */
+struct digest digest_of_file(int fd);
 /* Copies `text`, which may be NULL, if it is a well-formed digest. */
 bool digest_parse(const char *text, struct digest *digest);
 

@@ -142,7 +142,8 @@ static void render(struct buf *out, const json_t *value, size_t flags)
 
 void json_add_line(struct buf *out, const json_t *value)
 {
-    render(out, value, JSON_COMPACT);
+    json_add(out, value, JSON_ENSURE_ASCII);
+    buf_putc(out, '\n');
 }
 
 void json_print(const json_t *value)

@@ -24,6 +24,8 @@ void json_get_strv(const json_t *object, const char *key, struct strv *list);
 
 /* Parses one object, refusing duplicate keys; NULL if it is anything else. */
 json_t *json_parse_object(const char *bytes, size_t length);
+/* Appends any value, compactly. It knows the flags JSON_ENSURE_ASCII and JSON_SORT_KEYS. */
+void json_add(struct buf *out, const json_t *value, size_t flags);
 /* Appends one line of JSON Lines. The output is ASCII without control characters. */
 void json_add_line(struct buf *out, const json_t *value);
 /* Prints for a person or a script, on stdout. */

@@ -57,6 +57,11 @@ int message_send_body(int channel, uint32_t type, int32_t value, const void *bod
     return transmit(channel, (struct header){type, value}, (struct iovec){(void *)body, length}, NULL, 0);
 }
 
+int message_send_attached(int channel, uint32_t type, int32_t value, const void *body, size_t length, int fd)
+{
+    return transmit(channel, (struct header){type, value}, (struct iovec){(void *)body, length}, &fd, 1);
+}
+
 void message_send_error(int channel)
 {
     (void)message_send_body(channel, MESSAGE_ERROR, 0, last_error(), sizeof(struct error));

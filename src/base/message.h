@@ -30,6 +30,7 @@ int message_pair(int ends[2]);
 int message_send(int channel, uint32_t type, int32_t value);
 int message_send_fds(int channel, uint32_t type, int32_t value, const int *fds, size_t count);
 int message_send_body(int channel, uint32_t type, int32_t value, const void *body, size_t length);
+int message_send_attached(int channel, uint32_t type, int32_t value, const void *body, size_t length, int fd);
 /* Sends this thread's last error. */
 void message_send_error(int channel);
 

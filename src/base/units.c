@@ -33,6 +33,10 @@ static const struct suffix {
     {UNIT_SIZE, 1000, {"kB"}},
     {UNIT_COUNT, 1, {""}},
     {UNIT_CORES, 1000, {""}},
+    {UNIT_TOKENS, 1, {"", "tokens"}},
+    {UNIT_TOKENS, 1000, {"k"}},
+    {UNIT_TOKENS, 1000000, {"M", "million"}},
+    {UNIT_MONEY, DOLLAR, {"", "USD", "dollar", "dollars"}},
 };
 
 static const char *const expected[] = {
@@ -40,6 +44,8 @@ static const char *const expected[] = {
     [UNIT_SIZE] = "a size, such as 512M, 4GiB or 2GB",
     [UNIT_COUNT] = "a whole number",
     [UNIT_CORES] = "a number of processors, such as 2 or 0.5",
+    [UNIT_TOKENS] = "a number of tokens, such as 50000, 500k or 2M",
+    [UNIT_MONEY] = "an amount in US dollars, such as $5 or 0.25",
 };
 
 static uint64_t factor_of(enum unit unit, const char *word, size_t length)
@@ -95,7 +101,8 @@ static int refuse(enum unit unit, const char *text)
 int units_parse(enum unit unit, const char *text, uint64_t *value)
 {
     unsigned __int128 total = 0;
-    const char *at = add_term(unit, text + strspn(text, " "), true, &total);
+    const char *at = text + strspn(text, " ");
+    at = add_term(unit, at + (unit == UNIT_MONEY && *at == '$'), true, &total);
     while (at && *at && unit == UNIT_DURATION && total <= INT64_MAX / 4)
         at = add_term(unit, at, false, &total);
     if (at && total > INT64_MAX / 4)
@@ -120,8 +127,24 @@ static const struct suffix *fitting_suffix(enum unit unit, uint64_t value, uint6
     return smallest;
 }
 
+/* In cents, or with enough places for a small amount to show, rounded up. */
+static struct quantity format_money(const char *sign, uint64_t value)
+{
+    struct quantity out;
+    uint64_t step = DOLLAR / 100;
+    int places = 2;
+    for (; value % step && value < 100 * step; places++)
+        step /= 10;
+    value = (value + step - 1) / step * step;
+    snprintf(out.text, sizeof out.text, "%s%" PRIu64 ".%0*" PRIu64, sign, value / DOLLAR, places,
+             value % DOLLAR / step);
+    return out;
+}
+
 struct quantity units_format(enum unit unit, uint64_t value)
 {
+    if (unit == UNIT_MONEY)
+        return format_money("$", value);
     const struct suffix *suffix = fitting_suffix(unit, value, 1);
     const char *name = suffix->spellings[unit == UNIT_SIZE && suffix->factor > 1];
     double scaled = (double)value / (double)suffix->factor;
@@ -136,8 +159,8 @@ struct quantity units_format(enum unit unit, uint64_t value)
 
 struct quantity units_format_word(enum unit unit, uint64_t value)
 {
-    if (unit == UNIT_CORES)
-        return units_format(unit, value);
+    if (unit == UNIT_CORES || unit == UNIT_MONEY)
+        return unit == UNIT_MONEY ? format_money("", value) : units_format(unit, value);
     const struct suffix *suffix = fitting_suffix(unit, value, 10);
     struct quantity out;
     snprintf(out.text, sizeof out.text, "%" PRIu64 "%s", (value + suffix->factor - 1) / suffix->factor,

@@ -8,7 +8,11 @@ enum unit {
     UNIT_SIZE,     /* bytes */
     UNIT_COUNT,
     UNIT_CORES, /* thousandths of a processor */
+    UNIT_TOKENS,
+    UNIT_MONEY, /* billionths of a US dollar */
 };
+
+#define DOLLAR UINT64_C(1000000000)
 
 /* Describes its error, with the forms that it accepts. */
 int units_parse(enum unit unit, const char *text, uint64_t *value);

@@ -45,6 +45,7 @@ static void judge(const struct role *role, const struct question *question, stru
     const struct rule *rule = rules_decide(&role->network, question, &denial);
     answer->verdict = !rule                                                             ? "no"
                       : !question->method && (rule->methods.count || rule->paths.count) ? "in part"
+                      : rule->ask                                                       ? "with approval"
                                                                                         : "yes";
     if (!rule) {
         buf_printf(&answer->why, "%s. To allow it: --allow %s", last_error()->message,
@@ -90,9 +91,12 @@ static int ask_host(const struct inquiry *inquiry, const char *given, struct ans
 
 static int ask_tool(const struct inquiry *inquiry, const char *given, struct answer *answer)
 {
-    (void)inquiry;
-    answer->verdict = "yes";
-    buf_printf(&answer->why, "cordon does not restrict tools; the sandbox bounds what %s can do", given);
+    static const char *const verdicts[] = {
+        [TOOL_ALLOWED] = "yes", [TOOL_ASKED] = "with approval", [TOOL_DENIED] = "no"};
+    enum tool_verdict verdict = policy_judge_tool(inquiry->policy, given, true, &answer->why);
+    answer->verdict = verdicts[verdict];
+    if (verdict != TOOL_DENIED && role_has_hooks(&inquiry->policy->role, HOOK_TOOL_CALL))
+        buf_puts(&answer->why, "; a hook may still refuse a call");
     return 0;
 }
 

@@ -11,7 +11,8 @@
 static const struct option_row options[] = {
     {"follow", NULL, "Go on printing until the run is over", false},
     {"output", NULL, "Print what the command printed, instead of the events", false},
-    {"json", NULL, "Print the events as JSON Lines", false},
+    {"transcript", NULL, "Print what went to the model and came back, instead of the events", false},
+    {"json", NULL, "Print the events, or the transcript, as JSON Lines", false},
     OPTIONS_END,
 };
 
@@ -68,13 +69,29 @@ static void print_event(const char *line, size_t length, bool as_json)
     }
 }
 
-static void print_events(struct buf *pending, bool as_json)
+static void print_exchange(const char *line, size_t length, bool as_json)
 {
+    AUTO_BUF struct buf out = {0};
+    json_auto_t *entry = as_json ? json_loadb(line, length, JSON_ALLOW_NUL, NULL) : NULL;
+    if (!entry) {
+        print_transcript_line(line, length);
+        return;
+    }
+    json_add_line(&out, entry);
+    fputs(out.data, stdout);
+}
+
+/* `from` is where the bytes that have not been searched begin. */
+static void print_lines(struct tail *tail, size_t from, bool as_json)
+{
+    struct buf *pending = &tail->pending;
+    void (*print)(const char *, size_t, bool) = streq(tail->name, AUDIT_FILE) ? print_event : print_exchange;
     size_t at = 0;
-    for (const char *end; (end = memchr(pending->data + at, '\n', pending->length - at));
-         at = (size_t)(end + 1 - pending->data))
-        print_event(pending->data + at, (size_t)(end - pending->data) - at, as_json);
-    buf_consume(pending, at);
+    for (const char *end; (end = memchr(pending->data + from, '\n', pending->length - from));
+         from = at = (size_t)(end + 1 - pending->data))
+        print(pending->data + at, (size_t)(end - pending->data) - at, as_json);
+    if (at)
+        buf_consume(pending, at);
 }
 
 /* How many bytes at the end may be the first part of a character, or of a CRLF. */
@@ -120,8 +137,8 @@ static int print_more(struct tail *tail, int dir, const struct arguments *argume
         if (got < 0)
             return fail_errno("cannot read the run's %s", tail->name);
         buf_resize(&tail->pending, tail->pending.length + (size_t)got);
-        if (is_log)
-            print_events(&tail->pending, argument(arguments, "json"));
+        if (is_log || streq(tail->name, TRANSCRIPT_FILE))
+            print_lines(tail, tail->pending.length - (size_t)got, argument(arguments, "json"));
         else
             print_output(tail, at_end && got == 0);
     }
@@ -136,14 +153,14 @@ static int show_log(const struct arguments *arguments)
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;
     size_t count = argument(arguments, "output") ? COUNT(outputs) : 1;
-    if (count > 1 && argument(arguments, "json"))
-        return fail("--output prints text, and cannot be combined with --json");
+    const char *lines = argument(arguments, "transcript") ? TRANSCRIPT_FILE : AUDIT_FILE;
+    if (count > 1 && (argument(arguments, "json") || argument(arguments, "transcript")))
+        return fail("--output prints text, and cannot be combined with --json or --transcript");
     if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0)
         return -1;
     for (size_t i = 0; i < count; i++)
-        tails[i] = (struct tail){.name = count > 1 ? outputs[i] : AUDIT_FILE,
-                                 .fd = -1,
-                                 .to = i == STDERR_FILENO ? stderr : stdout};
+        tails[i] = (struct tail){
+            .name = count > 1 ? outputs[i] : lines, .fd = -1, .to = i == STDERR_FILENO ? stderr : stdout};
 
     for (;; clock_sleep(50 * MILLISECOND)) {
         /* The log of a run whose supervisor died has no end until someone recovers it. */
@@ -159,5 +176,5 @@ static int show_log(const struct arguments *arguments)
     }
 }
 
-const struct command command_log = {"log", "[RUN]", "Print a run's audit events, or its output", options, 0,
-                                    1,     show_log};
+const struct command command_log = {
+    "log", "[RUN]", "Print a run's audit events, output or transcript", options, 0, 1, show_log};

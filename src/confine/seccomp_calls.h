@@ -11,7 +11,7 @@
     "readv openat newfstatat statx access faccessat getdents64 fcntl pipe2 eventfd2 poll ppoll "       \
     "epoll_create1 epoll_ctl epoll_wait epoll_pwait accept4 bind connect shutdown getsockname "        \
     "getpeername getsockopt setsockopt sendto sendmsg sendmmsg recvfrom recvmsg uname sysinfo getuid " \
-    "geteuid getgid getegid set_robust_list rseq sched_getaffinity nanosleep clock_nanosleep "
+    "geteuid getgid getegid set_robust_list rseq sched_getaffinity nanosleep clock_nanosleep memfd_create "
 
 /*
  * Left out on purpose: mounts and namespaces, modules, keyrings, BPF, io_uring, perf events, userfaultfd,
@@ -28,7 +28,7 @@
     "flistxattr setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr inotify_init "        \
     "inotify_init1 inotify_add_watch inotify_rm_watch io_setup io_destroy io_submit io_cancel "          \
     "io_getevents io_pgetevents select pselect6 epoll_create epoll_pwait2 eventfd signalfd signalfd4 "   \
-    "timerfd_create timerfd_settime timerfd_gettime memfd_create msync mincore mlock mlock2 munlock "    \
+    "timerfd_create timerfd_settime timerfd_gettime msync mincore mlock mlock2 munlock "                 \
     "mlockall munlockall membarrier pkey_alloc pkey_free pkey_mprotect mbind get_mempolicy "             \
     "set_mempolicy shmget shmat shmdt shmctl semget semop semtimedop semctl msgget msgsnd msgrcv "       \
     "msgctl mq_open mq_unlink mq_timedsend mq_timedreceive mq_notify mq_getsetattr listen "              \

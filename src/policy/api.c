@@ -10,6 +10,7 @@ const struct api apis[API_COUNT] = {
         .url = "https://api.anthropic.com",
         .url_variable = "ANTHROPIC_BASE_URL",
         .key_variable = "ANTHROPIC_API_KEY",
+        .bearer_variables = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
         .url_suffix = "",
         .key_header = "x-api-key",
         .key_prefix = "",
@@ -47,6 +48,22 @@ const struct api *api_named(const char *name)
             return api;
     fail("'%s' is not a model API; use anthropic, openai or gemini", name);
     return NULL;
+}
+
+const char *api_key_variable(const struct api *api)
+{
+    FOR_EACH (name, api->bearer_variables)
+        if (*name && env_value(*name) && !env_value(api->key_variable))
+            return *name;
+    return api->key_variable;
+}
+
+bool api_is_bearer_variable(const struct api *api, const char *name)
+{
+    FOR_EACH (variable, api->bearer_variables)
+        if (*variable && name && streq(*variable, name))
+            return true;
+    return false;
 }
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"

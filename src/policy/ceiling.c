@@ -149,15 +149,41 @@ static int check_models(const struct policy *policy)
     return 0;
 }
 
+/* What the provider fetches or runs is a way out too. */
+static int check_features(const struct role *role, const struct role *ceiling)
+{
+    const char *bound =
+        role_origin(ceiling, "provider_features", NULL) ?: role_origin(ceiling, "network", NULL);
+    STRV_FOR_EACH (feature, &role->features) {
+        if (bound && !strv_contains(&ceiling->features, *feature) &&
+            !strv_contains(&ceiling->features, "*")) {
+            fail("%s is not among the provider's features that may be used", *feature);
+            return exceeds(role_origin(role, "provider_features", *feature), bound);
+        }
+    }
+    return 0;
+}
+
+static void add_items(struct role *role, const struct role *ceiling, const char *key, struct strv *to,
+                      const struct strv *from)
+{
+    STRV_FOR_EACH (item, from) {
+        strv_add_once(to, *item);
+        role_note(role, key, *item, role_origin(ceiling, key, *item));
+    }
+}
+
 static int add_restrictions(struct role *role, const struct role *ceiling)
 {
-    STRV_FOR_EACH (pattern, &ceiling->hide) {
-        strv_add_once(&role->hide, *pattern);
-        role_note(role, "hide", *pattern, role_origin(ceiling, "hide", *pattern));
-    }
-    STRV_FOR_EACH (text, &ceiling->instructions) {
-        strv_add_once(&role->instructions, *text);
-        role_note(role, "instructions", *text, role_origin(ceiling, "instructions", *text));
+    add_items(role, ceiling, "hide", &role->hide, &ceiling->hide);
+    add_items(role, ceiling, "instructions", &role->instructions, &ceiling->instructions);
+    add_items(role, ceiling, "tools.deny", &role->tools.deny, &ceiling->tools.deny);
+    add_items(role, ceiling, "tools.ask", &role->tools.ask, &ceiling->tools.ask);
+    for (size_t i = 0; i < ceiling->hooks.count; i++) {
+        const struct hook *given = &ceiling->hooks.items[i];
+        struct hook *hook = APPEND(role->hooks.items, role->hooks.count);
+        *hook = (struct hook){.event = given->event, .origin = xstrdup(given->origin)};
+        strv_add_all(&hook->command, &given->command);
     }
     STRV_FOR_EACH (assignment, &ceiling->env) {
         AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
@@ -177,7 +203,8 @@ int ceiling_impose(struct policy *policy)
     struct role *role = &policy->role;
     const struct role *ceiling = &policy->ceiling;
     if (impose_choices(role, ceiling) < 0 || impose_limits(role, ceiling) < 0 ||
-        check_read(role, ceiling) < 0 || check_network(policy) < 0 || check_models(policy) < 0)
+        check_read(role, ceiling) < 0 || check_network(policy) < 0 || check_models(policy) < 0 ||
+        check_features(role, ceiling) < 0)
         return -1;
     return add_restrictions(role, ceiling);
 }

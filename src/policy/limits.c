@@ -20,6 +20,14 @@ const struct limit_info limit_table[LIMIT_COUNT] = {
     [LIMIT_REQUESTS] = {"requests", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, true, true},
     [LIMIT_UPLOAD] = {"upload", UNIT_SIZE, 1, UNLIMITED, UNLIMITED, true, true},
     [LIMIT_PARALLEL_REQUESTS] = {"parallel_requests", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, false, true},
+    [LIMIT_TOKENS] = {"tokens", UNIT_TOKENS, 1, UINT64_C(1) << 50, UNLIMITED, true, true},
+    [LIMIT_COST] = {"cost", UNIT_MONEY, DOLLAR / 1000000, 1000000 * DOLLAR, UNLIMITED, true, true},
+    [LIMIT_TOOL_CALLS] = {"tool_calls", UNIT_COUNT, 0, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_REPEATS] = {"repeats", UNIT_COUNT, 1, UNLIMITED, UNLIMITED, true, false},
+    [LIMIT_PENDING_APPROVALS] = {"pending_approvals", UNIT_COUNT, 0, 48, 16, false, false},
+    [LIMIT_APPROVAL_TIMEOUT] = {"approval_timeout", UNIT_DURATION, MILLISECOND, UNLIMITED, 1800 * SECOND,
+                                false, false},
+    [LIMIT_HOOK_TIMEOUT] = {"hook_timeout", UNIT_DURATION, MILLISECOND, UNLIMITED, 60 * SECOND, false, false},
 };
 
 void limits_set_defaults(struct amounts *limits)
@@ -64,7 +72,7 @@ int limit_parse(enum limit limit, const char *text, uint64_t *value)
 static uint64_t json_scale(enum limit limit)
 {
     enum unit unit = limit_table[limit].unit;
-    return unit == UNIT_DURATION ? SECOND : unit == UNIT_CORES ? 1000 : 1;
+    return unit == UNIT_DURATION ? SECOND : unit == UNIT_MONEY ? DOLLAR : unit == UNIT_CORES ? 1000 : 1;
 }
 
 json_t *amount_to_json(enum limit limit, uint64_t value)
@@ -76,7 +84,7 @@ json_t *amount_to_json(enum limit limit, uint64_t value)
         return json_string("automatic");
     if (value % scale == 0)
         return json_integer((json_int_t)(value / scale));
-    if (scale == SECOND)
+    if (limit_table[limit].unit == UNIT_DURATION)
         value -= value % 1000; /* microseconds are precise enough */
     return json_real((double)value / (double)scale);
 }

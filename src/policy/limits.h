@@ -18,6 +18,13 @@ enum limit {
     LIMIT_REQUESTS,
     LIMIT_UPLOAD,
     LIMIT_PARALLEL_REQUESTS,
+    LIMIT_TOKENS,
+    LIMIT_COST,
+    LIMIT_TOOL_CALLS,
+    LIMIT_REPEATS,
+    LIMIT_PENDING_APPROVALS,
+    LIMIT_APPROVAL_TIMEOUT,
+    LIMIT_HOOK_TIMEOUT,
     LIMIT_COUNT,
 };
 
@@ -45,7 +52,7 @@ int limit_named(const char *name);
 /* Reads a quantity, or "none". Describes its error. */
 int limit_parse(enum limit limit, const char *text, uint64_t *value);
 
-/* In seconds, bytes, counts and processors; null where there is no limit. */
+/* In seconds, bytes, counts, processors and dollars; null where there is no limit. */
 json_t *amount_to_json(enum limit limit, uint64_t value);
 uint64_t amount_from_json(enum limit limit, const json_t *value);
 json_t *limits_to_json(const struct amounts *limits);

@@ -17,9 +17,12 @@ void policy_init(struct policy *policy, const char *role)
             .name = xstrdup(api->name),
             .api = api,
             .url = xstrdup(env_value(api->url_variable) ?: api->url),
-            .key.env = xstrdup(api->key_variable),
+            .key.env = xstrdup(api_key_variable(api)),
         };
         strv_add(&policy->key_variables, api->key_variable);
+        FOR_EACH (name, api->bearer_variables)
+            if (*name)
+                strv_add(&policy->key_variables, *name);
     }
 }
 
@@ -66,6 +69,9 @@ void policy_free(struct policy *policy)
         free(policy->models[i].ca);
         free(policy->models[i].origin);
         key_source_free(&policy->models[i].key);
+        strv_free(&policy->models[i].headers);
+        strv_free(&policy->models[i].only);
+        json_decref(policy->models[i].prices);
     }
     free(policy->models);
     role_free(&policy->role);
@@ -178,6 +184,17 @@ static int check_capability(struct role *role)
                        "'capability: build' with 'gate: none'.");
 }
 
+static int check_budget(const struct role *role)
+{
+    if (!role->features.count ||
+        (role->limits.of[LIMIT_TOKENS] == UNLIMITED && role->limits.of[LIMIT_COST] == UNLIMITED))
+        return 0;
+    fail("%s: provider_features cannot be combined with a tokens or cost limit, since nothing bounds what "
+         "they read and charge",
+         role_origin(role, "provider_features", NULL));
+    return fail_remedy("Remove one of them. The limit 'requests' works with both.");
+}
+
 int policy_finish(struct policy *policy, const struct api *api)
 {
     if (check_role_exists(policy) < 0 || (api && grant_api(policy, api) < 0))
@@ -187,7 +204,8 @@ int policy_finish(struct policy *policy, const struct api *api)
             return -1;
     if (check_capability(&policy->role) < 0 || (policy->has_ceiling && ceiling_impose(policy) < 0))
         return -1;
-    return check_capability(&policy->role); /* the ceiling may have lowered it */
+    /* The ceiling may have lowered the capability, and set a budget. */
+    return check_capability(&policy->role) < 0 ? -1 : check_budget(&policy->role);
 }
 
 json_t *policy_to_json(const struct policy *policy)
@@ -201,6 +219,8 @@ json_t *policy_to_json(const struct policy *policy)
                             json_pack("{s:s, s:o, s:o, s:o}", "api", model->api->name, "url",
                                       json_text(model->url), "ca", json_text(model->ca), "key",
                                       key_source_to_json(&model->key)));
+        json_set_strv(json_object_get(models, *name), "only", &model->only);
+        json_object_set(json_object_get(models, *name), "prices", model->prices ?: json_null());
     }
     json_object_set_new(json, "models", models);
     json_object_set_new(json, "audit",

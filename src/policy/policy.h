@@ -18,6 +18,10 @@ struct model {
     char *url;
     char *ca;              /* a file of certificates to trust in place of the system's */
     struct key_source key; /* with no source, the model takes no key */
+    bool is_bearer;        /* the key goes as a bearer token, whatever the API */
+    struct strv headers;   /* NAME=VALUE, added to each request */
+    struct strv only;      /* patterns of the provider's names for models; none means any */
+    json_t *prices;        /* in the form of data/prices.json's "models"; or NULL */
     char *origin;          /* NULL if it is built in, and no file mentions it */
     bool fixed;
 };
@@ -93,6 +97,16 @@ bool is_from_ceiling(const char *origin);
 
 struct model *policy_model(const struct policy *policy, const char *name);
 int policy_grant_model(const struct policy *policy, struct role *role, const char *name, const char *origin);
+
+enum tool_verdict {
+    TOOL_ALLOWED,
+    TOOL_ASKED,
+    TOOL_DENIED,
+};
+
+/* Adds the reason to `why`. */
+enum tool_verdict policy_judge_tool(const struct policy *policy, const char *name, bool with_origin,
+                                    struct buf *why);
 
 /* What binds the run. It names keys' sources and variables, and holds the value of neither. */
 json_t *policy_to_json(const struct policy *policy);

@@ -45,7 +45,7 @@ int profile_find(struct profile *profile, const char *command)
         {"version", read_version, 0, true},
         {"api", read_api, offsetof(struct profile, api), true},
         {"env", read_variables, offsetof(struct profile, env), false},
-        {"briefing", read_home_path, offsetof(struct profile, briefing), true},
+        {"briefing", read_home_path, offsetof(struct profile, briefing), false},
         {"files", read_files, offsetof(struct profile, files), false},
     };
     AUTO_FREE char *own = xdg_path("XDG_CONFIG_HOME", ".config", "cordon/profiles");

@@ -12,6 +12,8 @@ const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
 };
 
+const char *const hook_event_names[] = {"before_run", "tool_call", "request", "after_run"};
+
 static const struct built_in {
     const char *role;
     enum choice choice;
@@ -45,6 +47,15 @@ void role_free(struct role *role)
     strv_free(&role->instructions);
     rules_free(&role->network);
     ports_free(&role->ports);
+    strv_free(&role->tools.allow);
+    strv_free(&role->tools.deny);
+    strv_free(&role->tools.ask);
+    strv_free(&role->features);
+    for (size_t i = 0; i < role->hooks.count; i++) {
+        strv_free(&role->hooks.items[i].command);
+        free(role->hooks.items[i].origin);
+    }
+    free(role->hooks.items);
     json_decref(role->origins);
     *role = (struct role){0};
 }
@@ -55,6 +66,14 @@ bool role_is_built_in(const char *name)
         if (streq(row->role, name))
             return true;
     return streq(name, "default");
+}
+
+bool role_has_hooks(const struct role *role, enum hook_event event)
+{
+    for (size_t i = 0; i < role->hooks.count; i++)
+        if (role->hooks.items[i].event == event)
+            return true;
+    return false;
 }
 
 static void take_built_ins(struct role *role, bool preferences)
@@ -124,6 +143,24 @@ const char *role_origin(const struct role *role, const char *key, const char *it
     return json_get_text(role->origins, name ?: key);
 }
 
+/* A hook's arguments are left out, since they may hold a secret. */
+static void add_tools_and_hooks(json_t *json, const struct role *role)
+{
+    json_t *tools = json_pack("{s:n}", "allow"), *hooks = json_array();
+    if (role_origin(role, "tools.allow", NULL))
+        json_set_strv(tools, "allow", &role->tools.allow);
+    json_set_strv(tools, "deny", &role->tools.deny);
+    json_set_strv(tools, "ask", &role->tools.ask);
+    for (size_t i = 0; i < role->hooks.count; i++) {
+        const struct hook *hook = &role->hooks.items[i];
+        json_array_append_new(hooks, json_pack("{s:s, s:o}", "event", hook_event_names[hook->event],
+                                               "program", json_text(hook->command.items[0])));
+    }
+    json_object_set_new(json, "tools", tools);
+    json_object_set_new(json, "hooks", hooks);
+    json_set_strv(json, "provider_features", &role->features);
+}
+
 json_t *role_to_json(const struct role *role)
 {
     json_t *json = json_pack("{s:s}", "role", role->name), *network = json_array(), *ports = json_array();
@@ -146,5 +183,6 @@ json_t *role_to_json(const struct role *role)
     json_object_set_new(json, "network", network);
     json_object_set_new(json, "ports", ports);
     json_set_strv(json, "instructions", &role->instructions);
+    add_tools_and_hooks(json, role);
     return json;
 }

@@ -37,6 +37,26 @@ struct choice_info {
 
 extern const struct choice_info choice_table[CHOICE_COUNT];
 
+enum hook_event {
+    HOOK_BEFORE_RUN,
+    HOOK_TOOL_CALL,
+    HOOK_REQUEST,
+    HOOK_AFTER_RUN,
+};
+
+extern const char *const hook_event_names[];
+
+struct hook {
+    enum hook_event event;
+    struct strv command;
+    char *origin;
+};
+
+struct hooks {
+    struct hook *items;
+    size_t count;
+};
+
 struct role {
     char *name;
     int choices[CHOICE_COUNT];
@@ -48,6 +68,11 @@ struct role {
     struct strv instructions;
     struct rules network;
     struct ports ports;
+    struct {
+        struct strv allow, deny, ask; /* patterns; `allow` binds only if it has an origin */
+    } tools;
+    struct strv features; /* of the provider's, that the role opts in to */
+    struct hooks hooks;
     json_t *origins; /* by KEY, or KEY.ITEM; what has none is cordon's default */
 };
 
@@ -57,6 +82,7 @@ struct role {
 void role_init(struct role *role, const char *name);
 void role_free(struct role *role);
 bool role_is_built_in(const char *name);
+bool role_has_hooks(const struct role *role, enum hook_event event);
 /* A built-in role's preferences yield to a policy's `defaults`. What defines the role comes after those. */
 void role_take_preferences(struct role *role);
 void role_take_definition(struct role *role);

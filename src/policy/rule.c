@@ -69,7 +69,7 @@ bool rule_is_within(const struct rule *rule, const struct rule *bound)
         rule->is_wildcard == bound->is_wildcard && endpoint_equal(&rule->endpoint, &bound->endpoint);
     if ((!same_target && !(bound->is_wildcard && rule_covers(bound, &rule->endpoint))) ||
         !streq(rule->address.name, bound->address.name) || (bound->methods.count && !rule->methods.count) ||
-        (bound->paths.count && !rule->paths.count))
+        (bound->paths.count && !rule->paths.count) || (bound->ask && !rule->ask))
         return false;
     STRV_FOR_EACH (method, &rule->methods)
         if (bound->methods.count && !strv_contains(&bound->methods, *method))
@@ -107,9 +107,11 @@ static void describe_allowance(struct buf *out, const struct rule *rule)
                *paths ? paths : "any path", rule->credential.header ? ", over HTTPS" : "");
 }
 
+/* The narrower rule wins, and of two alike, the one that asks. */
 static unsigned precedence(const struct rule *rule)
 {
-    return (rule->credential.header ? 4U : 0U) + (rule->is_wildcard ? 0U : 2U) + rule->address.is_address;
+    return (rule->credential.header ? 16U : 0U) + (rule->is_wildcard ? 0U : 8U) +
+           (rule->address.is_address ? 4U : 0U) + (rule_inspects(rule) ? 2U : 0U) + rule->ask;
 }
 
 const struct rule *rules_decide(const struct rules *rules, const struct question *question,
@@ -147,6 +149,8 @@ json_t *rule_to_json(const struct rule *rule)
         json_set_strv(json, "paths", &rule->paths);
     if (rule->ca)
         json_set_bytes(json, "ca", rule->ca);
+    if (rule->ask)
+        json_object_set_new(json, "ask", json_true());
     if (credential->header)
         json_object_set_new(json, "credential",
                             json_pack("{s:s, s:s, s:o}", "header", credential->header, "format",
@@ -161,6 +165,7 @@ int rule_from_json(const json_t *json, struct rule *rule)
     json_get_strv(json, "methods", &rule->methods);
     json_get_strv(json, "paths", &rule->paths);
     rule->ca = json_get_bytes(json, "ca");
+    rule->ask = json_is_true(json_object_get(json, "ask"));
     rule->credential.header = json_get_bytes(credential, "header");
     rule->credential.format = json_get_bytes(credential, "format");
     if (rule_parse_target(json_get_text_or_empty(json, "host"), (uint16_t)json_get_number(json, "port"),

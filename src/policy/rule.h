@@ -17,6 +17,7 @@ struct rule {
     struct strv methods, paths; /* none means any */
     struct credential credential;
     char *ca; /* a file of certificates to trust in place of the system's */
+    bool ask; /* each tunnel or request waits for a human */
     char *origin;
 };
 

@@ -1,4 +1,4 @@
-/* The top of a policy file: models, roles and the audit log. */
+/* The top of a policy file: roles and the audit log. */
 #include "policy/schema.h"
 
 #include "base/text.h"
@@ -13,83 +13,10 @@ int check_name(const struct node *name, const char *kind)
     return 0;
 }
 
-static int read_api(const struct node *value, void *target)
-{
-    struct model *model = target;
-    if (node_expect(value, NODE_SCALAR) < 0)
-        return -1;
-    const struct api *api = api_named(value->text);
-    if (!api)
-        return node_blame(value);
-    if (model->api && model->api != api)
-        return node_fail(value, "the model '%s' speaks the %s API, and cannot change it", model->name,
-                         model->api->name);
-    model->api = api;
-    return 0;
-}
-
-static int check_not_fixed(const struct node *value, bool fixed)
+int check_not_fixed(const struct node *value, bool fixed)
 {
     return fixed ? node_fail(value, "the administrator's ceiling, " CEILING_FILE ", has set this already")
                  : 0;
-}
-
-static int read_url(const struct node *value, void *target)
-{
-    struct model *model = target;
-    struct url url;
-    if (check_not_fixed(value, model->fixed) < 0 || read_text(value, &model->url) < 0)
-        return -1;
-    return api_parse_url(value->text, &url) < 0 ? node_blame(value) : 0;
-}
-
-static int read_model_ca(const struct node *value, void *target)
-{
-    struct model *model = target;
-    return check_not_fixed(value, model->fixed) < 0 ? -1 : read_pinned_path(value, &model->ca);
-}
-
-static int read_model(const struct node *name, const struct node *value, struct policy *policy)
-{
-    static const struct field fields[] = {
-        {"api", read_api, 0, false},     {"url", read_url, 0, false},
-        {"ca", read_model_ca, 0, false}, {"key", read_key, offsetof(struct model, key), false},
-        {"prices", NULL, 0, false},
-    };
-    if (check_name(name, "model") < 0)
-        return -1;
-    struct model *model = policy_model(policy, name->text);
-    if (!model) {
-        model = APPEND(policy->models, policy->model_count);
-        model->name = xstrdup(name->text);
-    }
-    bool is_ceiling = reading_of(value)->source->is_ceiling;
-    if (is_ceiling) /* the user's variable has no say in what the ceiling means */
-        free(TAKE(model->url));
-    free(model->origin);
-    model->origin = node_place(name);
-    if (read_fields(value, fields, COUNT(fields), model) < 0)
-        return -1;
-    if (!model->api)
-        return node_fail(value, "the key 'api' is missing");
-    /* A model of the policy's own gets the usual key only at the usual address. */
-    if (!model->url) {
-        model->url = xstrdup(model->api->url);
-        if (!key_source_is_set(&model->key))
-            model->key.env = xstrdup(model->api->key_variable);
-    }
-    model->fixed |= is_ceiling;
-    return 0;
-}
-
-static int read_models(const struct node *value, void *policy)
-{
-    if (node_expect(value, NODE_MAP) < 0)
-        return -1;
-    for (size_t i = 0; i < value->count; i += 2)
-        if (read_model(value->children[i], value->children[i + 1], policy) < 0)
-            return -1;
-    return 0;
 }
 
 static int read_defaults(const struct node *value, void *target)
@@ -178,7 +105,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
 {
     static const struct field fields[] = {
         {"version", read_version, 0, true},
-        {"models", read_models, 0, false},
+        {"models", read_model_definitions, 0, false},
         {"defaults", read_defaults, 0, false},
         {"roles", read_roles, 0, false},
         {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},

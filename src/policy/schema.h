@@ -19,6 +19,10 @@ static inline const struct reading *reading_of(const struct node *node)
 /* A name for a role or a model: it appears in URLs. */
 int check_name(const struct node *name, const char *kind);
 
+int check_not_fixed(const struct node *value, bool fixed);
+
+/* For a `char *`, in lower case. */
+int read_header_name(const struct node *value, void *target);
 /* For a `char *`. A relative path starts from the policy's own directory. */
 int read_path(const struct node *value, void *target);
 /* The same for a file whose contents decide something, so that trust in a project's policy must cover it. */
@@ -32,5 +36,10 @@ int read_key(const struct node *value, void *target);
 int read_role(const struct node *value, void *role);
 int read_network(const struct node *value, void *role);
 int read_ports(const struct node *value, void *role);
+int read_tools(const struct node *value, void *role);
+int read_features(const struct node *value, void *role);
+int read_hooks(const struct node *value, void *role);
+/* For a `struct policy`. */
+int read_model_definitions(const struct node *value, void *policy);
 /* For a `struct outer_proxy`. */
 int read_outer_proxy(const struct node *value, void *target);

@@ -86,7 +86,7 @@ static int read_paths(const struct node *value, void *target)
     return 0;
 }
 
-static int read_header(const struct node *value, void *target)
+int read_header_name(const struct node *value, void *target)
 {
     static const char *const taken[] = {"host", "content-length", "transfer-encoding", "connection",
                                         "upgrade"};
@@ -96,7 +96,7 @@ static int read_header(const struct node *value, void *target)
     fold(*header, tolower);
     FOR_EACH (name, taken)
         if (streq(*name, *header))
-            return node_fail(value, "%s cannot carry a credential", value->text);
+            return node_fail(value, "the header %s is the proxy's own", value->text);
     return is_word(*header) ? 0 : node_fail(value, "this is not the name of a header, such as Authorization");
 }
 
@@ -116,7 +116,7 @@ static int read_format(const struct node *value, void *target)
 static int read_credential(const struct node *value, void *target)
 {
     static const struct field fields[] = {
-        {"header", read_header, offsetof(struct credential, header), true},
+        {"header", read_header_name, offsetof(struct credential, header), true},
         {"format", read_format, offsetof(struct credential, format), false},
         {"key", read_key, offsetof(struct credential, key), true},
     };
@@ -135,6 +135,7 @@ static int read_rule(const struct node *value, struct rule *rule)
         {"paths", read_paths, offsetof(struct rule, paths), false},
         {"credential", read_credential, offsetof(struct rule, credential), false},
         {"ca", read_pinned_path, offsetof(struct rule, ca), false},
+        {"ask", read_boolean, offsetof(struct rule, ask), false},
     };
     rule->origin = node_place(value);
     if (value->kind != NODE_MAP)

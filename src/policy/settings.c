@@ -26,6 +26,7 @@ char *rule_describe(const struct rule *rule, bool with_host_details)
         buf_printf(&text, " at %s", rule->address.name);
     if (*methods || *paths)
         buf_printf(&text, ", only %s%s%s", *methods ? methods : "", *methods && *paths ? " on " : "", paths);
+    buf_puts(&text, rule->ask ? ", each time with a human's approval" : "");
     if (rule->credential.header)
         buf_printf(&text, "; the proxy adds the header %s", rule->credential.header);
     if (with_host_details)
@@ -84,6 +85,37 @@ static void add_items(json_t *list, const struct role *role, const char *key, co
         add(list, key, *item, role_origin(role, key, *item));
 }
 
+static void add_tools(json_t *list, const struct policy *policy)
+{
+    const struct role *role = &policy->role, *const binding[] = {role, &policy->ceiling};
+    FOR_EACH (layer, binding) {
+        AUTO_FREE char *names = strv_join(&(*layer)->tools.allow, ", ");
+        if (role_origin(*layer, "tools.allow", NULL))
+            add(list, "tools.allow", *names ? names : "none", role_origin(*layer, "tools.allow", NULL));
+    }
+    add_items(list, role, "tools.deny", &role->tools.deny);
+    add_items(list, role, "tools.ask", &role->tools.ask);
+    add_items(list, role, "provider_features", &role->features);
+    for (size_t i = 0; i < role->hooks.count; i++) {
+        const struct hook *hook = &role->hooks.items[i];
+        AUTO_FREE char *key = xformat("hooks.%s", hook_event_names[hook->event]);
+        AUTO_FREE char *command = text_shell_command(&hook->command);
+        add(list, key, command, hook->origin);
+    }
+}
+
+static void add_model_details(struct buf *text, const struct model *model)
+{
+    AUTO_FREE char *only = strv_join(&model->only, ", ");
+    buf_printf(text, "%s%s", model->ca ? "; trusting " : "", model->ca ?: "");
+    buf_printf(text, "%s%s", *only ? "; only " : "", only);
+    STRV_FOR_EACH (header, &model->headers)
+        buf_printf(text, "; with the header %.*s", (int)strcspn(*header, "="), *header);
+    buf_puts(text, model->prices ? "; at the prices " : "");
+    if (model->prices)
+        json_add(text, model->prices, 0);
+}
+
 static void add_shared(json_t *list, const struct policy *policy)
 {
     const struct audit_settings *audit = &policy->audit;
@@ -93,7 +125,7 @@ static void add_shared(json_t *list, const struct policy *policy)
         AUTO_BUF struct buf text = {0};
         buf_printf(&text, "%s is at %s", model->name, model->url);
         add_key(&text, ", with the key from", &model->key);
-        buf_printf(&text, "%s%s", model->ca ? "; trusting " : "", model->ca ?: "");
+        add_model_details(&text, model);
         if (model->origin)
             add(list, "model", text.data, model->origin);
     }
@@ -126,6 +158,7 @@ json_t *policy_settings(const struct policy *policy)
         const char *origin = role_origin(role, "env", name);
         add(list, "env", streq(origin, "--env") ? name : *assignment, origin); /* a flag's may be a secret */
     }
+    add_tools(list, policy);
     add_limits(list, role);
     add_items(list, role, "instructions", &role->instructions);
     add_shared(list, policy);

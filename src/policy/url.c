@@ -102,3 +102,9 @@ bool url_path_matches(const char *pattern, const char *path)
     AUTO_FREE char *decoded = url_decode(path);
     return path_matches(pattern, path) && path_matches(decoded_pattern, decoded);
 }
+
+char *url_format(bool tls, const struct endpoint *endpoint, const char *target)
+{
+    return xformat("http%s://%s%s", tls ? "s" : "", endpoint_format(endpoint, url_usual_port(tls)).text,
+                   target);
+}

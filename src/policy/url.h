@@ -22,3 +22,5 @@ char *url_decode(const char *text);
 char *url_path_normalise(const char *path);
 /* Whether a normalised path fits, whether or not the server takes %2F for a slash. */
 bool url_path_matches(const char *pattern, const char *path);
+/* `target` is a path, and any query. */
+char *url_format(bool tls, const struct endpoint *endpoint, const char *target);

@@ -8,7 +8,7 @@
 static struct proxy_gauges *gauges;
 static TAILQ_HEAD(, action) queue = TAILQ_HEAD_INITIALIZER(queue);
 static uint64_t requests, places_taken;
-static enum limit reached = LIMIT_COUNT;
+static char *why_closed;
 
 int account_open(int fd)
 {
@@ -23,20 +23,35 @@ static void tell(uint32_t type, int32_t value, const void *body, size_t length)
         _exit(STATUS_ERROR);
 }
 
-int account_reach_limit(enum limit limit)
+struct proxy_gauges *account_gauges(void)
 {
-    if (reached == LIMIT_COUNT) {
-        reached = limit;
-        tell(PROXY_LIMIT, (int32_t)limit, NULL, 0);
+    return gauges;
+}
+
+int account_reach_limit(enum limit limit, const char *detail)
+{
+    const struct limit_info *row = &limit_table[limit];
+    if (!why_closed) {
+        why_closed =
+            xformat("this run has reached its %s limit (%s)%s%s", row->name,
+                    units_format(row->unit, config.limits.of[limit]).text, detail ? ". " : "", detail ?: "");
+        tell(PROXY_LIMIT, (int32_t)limit, detail, detail ? strlen(detail) : 0);
     }
-    const struct limit_info *row = &limit_table[reached];
-    return fail("this run has reached its %s limit (%s)", row->name,
-                units_format(row->unit, config.limits.of[reached]).text);
+    return fail("%s", why_closed);
+}
+
+int account_give_up(void)
+{
+    if (!why_closed) {
+        why_closed = xstrdup(last_error()->message);
+        tell(PROXY_GIVING_UP, 0, why_closed, strlen(why_closed));
+    }
+    return fail("%s", why_closed);
 }
 
 uint64_t account_upload_room(void)
 {
-    return reached == LIMIT_COUNT ? config.limits.of[LIMIT_UPLOAD] - gauges->uploaded : 0;
+    return why_closed ? 0 : config.limits.of[LIMIT_UPLOAD] - gauges->uploaded;
 }
 
 static void hand_out_places(void)
@@ -66,8 +81,8 @@ enum progress action_take_place(struct action *action, struct task *task)
 
 int action_begin(struct action *action)
 {
-    if (reached != LIMIT_COUNT || requests == config.limits.of[LIMIT_REQUESTS])
-        return account_reach_limit(LIMIT_REQUESTS);
+    if (why_closed || requests == config.limits.of[LIMIT_REQUESTS])
+        return account_reach_limit(LIMIT_REQUESTS, NULL);
     requests++;
     action->report.began = true;
     tell(PROXY_REQUEST, 0, &action->report, sizeof action->report);
@@ -77,7 +92,7 @@ int action_begin(struct action *action)
 int action_upload(struct action *action, size_t bytes)
 {
     if (bytes > account_upload_room())
-        return account_reach_limit(LIMIT_UPLOAD);
+        return account_reach_limit(LIMIT_UPLOAD, NULL);
     action->report.sent += bytes;
     gauges->uploaded += bytes;
     gauges->active_at = clock_now();

@@ -21,8 +21,10 @@ struct action {
 
 /* Describes its error. */
 int account_open(int gauges);
-/* Ends the run. Nothing more goes out, and the error says why. Returns -1. */
-int account_reach_limit(enum limit limit);
+struct proxy_gauges *account_gauges(void);
+/* These two end the run. Nothing more goes out, and the error says why. They return -1. */
+int account_reach_limit(enum limit limit, const char *detail); /* `detail` may be NULL */
+int account_give_up(void);                                     /* because of the last error */
 /* How many more bytes may go out. */
 uint64_t account_upload_room(void);
 

@@ -11,6 +11,7 @@
 
 enum {
     MOST_CLIENTS = 2048,
+    MOST_BODY = 64 << 20, /* of one that is held whole */
     MOST_HELD = 256 << 20,
     MOST_STEPS = 16, /* in one turn */
 };
@@ -48,15 +49,47 @@ bool client_read(struct client *client)
     return true;
 }
 
-int client_hold_body(struct client *client)
+static enum step read_body(struct client *client)
 {
-    held += client->request.body.length - client->held;
-    client->held = client->request.body.length;
-    return held > MOST_HELD ? fail("too many large requests are under way") : 0;
+    const struct http_message *request = &client->request;
+    unsigned status = 0;
+    stream_flush(client->stream);
+    held += request->body.length - client->held;
+    client->held = request->body.length;
+    if (request->stage == HTTP_REFUSED) {
+        status = request->refusal_status;
+        fail("%s", request->refusal);
+    } else if (request->length > MOST_BODY || request->body.length > MOST_BODY) {
+        status = 413;
+        fail("the body is larger than 64 MiB");
+    } else if (held > MOST_HELD) {
+        status = 503;
+        fail("too many large requests are under way");
+    } else if (request->stage == HTTP_COMPLETE) {
+        return client_enter(client, client->then);
+    } else if (client_read(client)) {
+        return client_enter(client, read_body);
+    } else if (task_is_past(&client->task, client->since + CLIENT_BODY_PATIENCE)) {
+        status = 408;
+        fail("the body came too slowly");
+    }
+    return status                  ? client_refuse(client, status, DENIAL_OTHER)
+           : client->stream->ended ? STEP_DROP
+                                   : STEP_WAIT;
+}
+
+enum step client_read_body(struct client *client, enum step (*then)(struct client *client))
+{
+    if (client->request.expects_continue)
+        stream_puts(client->stream, "HTTP/1.1 100 Continue\r\n\r\n");
+    client->then = then;
+    return client_enter(client, read_body);
 }
 
 static void forget_request(struct client *client, const char *reason)
 {
+    question_withdraw(&client->question);
+    json_decref(TAKE(client->errand));
     client_set_work(client, NULL, NULL);
     action_end(&client->action, reason);
     http_free(&client->request);
@@ -131,6 +164,7 @@ static void send_error(struct client *client, unsigned status, bool worth_retryi
 
 enum step client_refuse_unanswered(struct client *client, enum denial denial)
 {
+    client_set_work(client, NULL, NULL); /* first, so that what it spent is in the report */
     action_refuse(&client->action, denial, last_error()->message);
     return client_finish(client, false);
 }
@@ -154,6 +188,7 @@ enum step client_fail(struct client *client, bool worth_retrying)
         send_error(client, 502, worth_retrying);
     else if (client->request.is_http_1_0) /* its reply has no chunks, and would seem to end here */
         stream_spoil(client->stream);
+    client_set_work(client, NULL, NULL);
     action_end(&client->action, last_error()->message);
     return client_finish(client, false);
 }

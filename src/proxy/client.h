@@ -7,6 +7,7 @@
 #include "proxy/account.h"
 #include "proxy/http/message.h"
 #include "proxy/net/stream.h"
+#include "proxy/question.h"
 
 /* For what the sandbox has begun to send: a request's head, a TLS greeting, or the next piece of a body. */
 #define CLIENT_PATIENCE (10 * SECOND)
@@ -27,6 +28,11 @@ struct client {
     struct action action;
     struct endpoint bound; /* inside a CONNECT whose requests are read: its target. Else the port is 0 */
 
+    enum step (*then)(struct client *client); /* after a phase that several modules use */
+    struct inquiry question;
+    json_t *errand; /* a request, as it is shown to hooks and to the human */
+    bool needs_approval;
+
     size_t held; /* its share of the memory for whole bodies */
     void *work;  /* the phase's own, until the request is over */
     void (*free_work)(void *work);
@@ -41,8 +47,8 @@ enum step client_enter(struct client *client, enum step (*phase)(struct client *
 void client_set_work(struct client *client, void *work, void (*free_work)(void *work));
 /* Reads more of the request. Returns whether there was any. */
 bool client_read(struct client *client);
-/* For a body that is kept whole: counts what there is of it so far. Fails if all such bodies are too much. */
-int client_hold_body(struct client *client);
+/* Reads the whole body into memory, and goes on to the phase `then`. */
+enum step client_read_body(struct client *client, enum step (*then)(struct client *client));
 /* For while the whole request has been read. */
 bool client_has_left(struct client *client);
 

@@ -1,6 +1,7 @@
 #include "proxy/config.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "proxy/http/scrub.h"
 #include "proxy/protocol.h"
 
@@ -20,6 +21,10 @@ static int load_route(const json_t *json, struct route *route)
     route->name = xstrdup(json_get_text_or_empty(json, "name"));
     route->base = xstrdup(json_get_text_or_empty(json, "url"));
     route->key = json_get_bytes(json, "key");
+    route->is_bearer = json_is_true(json_object_get(json, "bearer"));
+    route->prices = json_incref(json_object_get(json, "prices"));
+    json_get_strv(json, "headers", &route->headers);
+    json_get_strv(json, "only", &route->only);
     route->api = api_named(json_get_text_or_empty(json, "api"));
     if (route->key && strlen(route->key) >= SHORTEST_SECRET)
         scrub_list_add(&config.secrets, route->key);
@@ -74,6 +79,17 @@ static int load_lists(const json_t *json)
     return 0;
 }
 
+static int load_prices(void)
+{
+    AUTO_FREE char *file = shipped_file("data/prices.json");
+    AUTO_BUF struct buf text = {0};
+    if (read_file(AT_FDCWD, file, &text, 16 << 20) < 0)
+        return fail_errno("cannot read %s", file);
+    json_auto_t *json = json_parse_object(buf_text(&text), text.length);
+    config.prices = json_incref(json_object_get(json, "models"));
+    return config.prices ? 0 : fail("%s is damaged", file);
+}
+
 int config_load(int fd)
 {
     AUTO_BUF struct buf text = {0};
@@ -86,6 +102,11 @@ int config_load(int fd)
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         config.limits.of[limit] = amount_from_json(
             limit, json_object_get(json_object_get(json, "limits"), limit_table[limit].name));
+
+    json_get_strv(json, "features", &config.features);
+    config.has_request_hooks = json_is_true(json_object_get(json, "request_hooks"));
+    if (json_array_size(json_object_get(json, "models")) && load_prices() < 0)
+        return -1;
 
     AUTO_STRV struct strv files = {0};
     json_get_strv(json, "certificates", &files);

@@ -9,6 +9,9 @@
 struct route {
     char *name, *base;
     char *key; /* or NULL */
+    bool is_bearer;
+    struct strv headers, only; /* as in struct model */
+    json_t *prices;
     const struct api *api;
     struct url url;
     struct trust *trust;
@@ -33,6 +36,9 @@ struct config {
         struct strv except;
     } proxy;
     struct amounts limits;
+    struct strv features;
+    json_t *prices; /* cordon's own */
+    bool has_request_hooks;
     struct strv secrets;
     struct trust trust;
 };

@@ -13,6 +13,7 @@
 #include "proxy/client.h"
 #include "proxy/config.h"
 #include "proxy/egress/authority.h"
+#include "proxy/model/inference.h"
 #include "proxy/net/dial.h"
 
 #include <signal.h>
@@ -77,10 +78,14 @@ static void on_supervisor(evutil_socket_t fd, short what, void *unused)
     (void)what;
     (void)unused;
     AUTO_MESSAGE struct message message;
-    if (message_receive(fd, &message) < 0 || message.fd_count != 1)
+    if (message_receive(fd, &message) < 0 || message.fd_count != (message.type != PROXY_VERDICT))
         _exit(0);
     bool is_forwarded = message.value >= 0 && (size_t)message.value < config.ports.count;
-    if (message.type == PROXY_SOCKETS)
+    if (message.type == PROXY_VERDICT)
+        question_on_verdict(&message);
+    else if (message.type == PROXY_TRANSCRIPT)
+        inference_keep_transcript(take_fd(&message.fds[0]));
+    else if (message.type == PROXY_SOCKETS)
         dial_use_sandbox_sockets(take_fd(&message.fds[0]));
     else
         clients_listen(take_fd(&message.fds[0]), is_forwarded ? &config.ports.items[message.value] : NULL);

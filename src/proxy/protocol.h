@@ -20,10 +20,16 @@ enum {
     PROXY_LISTEN =
         MESSAGE_FIRST, /* value: a forwarded port's index, or PROXY_OWN_PORT; descriptor: the socket */
     PROXY_SOCKETS,     /* descriptor: a channel on which init answers JOB_SOCKET */
+    PROXY_TRANSCRIPT,  /* before its own port. Descriptor: a file to append to */
+    PROXY_VERDICT,     /* value: a question's number. The body is empty, or the reason for a refusal */
 
     /* From the proxy. */
-    PROXY_AUTHORITY, /* first, if a rule inspects requests. Body: the certificate of the run's CA, as PEM */
-    PROXY_LIMIT,     /* value: the limit that has been reached */
+    PROXY_AUTHORITY,  /* first, if a rule inspects requests. Body: the certificate of the run's CA, as PEM */
+    PROXY_LIMIT,      /* value: the limit that has been reached. The body may say more */
+    PROXY_GIVING_UP,  /* the body says why the policy cannot be kept. Nothing more goes out */
+    PROXY_QUESTION,   /* value: its number. Body: a struct proxy_question. Descriptor: the input, as JSON in
+                         ASCII */
+    PROXY_WITHDRAWAL, /* value: the number of a question that needs no answer now */
     /* The body of each of these is a struct proxy_report. */
     PROXY_REQUEST, /* it is about to go out */
     PROXY_ANSWER,  /* it is over */
@@ -41,12 +47,36 @@ enum traffic {
     TRAFFIC_KINDS,
 };
 
+static inline const char *traffic_name(enum traffic traffic)
+{
+    static const char *const names[TRAFFIC_KINDS] = {"model", "http", "tunnel", "port_out", "port_in"};
+    return names[traffic];
+}
+
+#define PROXY_MOST_QUESTIONS 64 /* that are open at one time */
+#define PROXY_MOST_INPUT (16 << 20)
+
+enum question_kind {
+    QUESTION_TOOL,
+    QUESTION_REQUEST,
+};
+
+struct proxy_question {
+    uint32_t kind, needs_approval, is_malformed;
+    char name[128], id[128];
+};
+
 struct proxy_report {
     uint32_t traffic;
     uint32_t status; /* of the reply that the sandbox got */
     uint32_t denial; /* an enum denial */
     uint32_t began;  /* there was a PROXY_REQUEST for it */
     uint64_t sent, received;
+    uint32_t is_metered, is_estimate;
+    uint64_t input_tokens, output_tokens;
+    uint64_t cost;       /* UNLIMITED if the model has no price */
+    char model_name[96]; /* the provider's */
+    char stripped[160];  /* features, with spaces between */
     char model[68];
     char method[16];
     char host[264];   /* HOST:PORT */
@@ -59,4 +89,7 @@ struct proxy_report {
 struct proxy_gauges {
     _Atomic uint64_t uploaded;
     _Atomic uint64_t active_at;
+    _Atomic uint64_t tokens, cost;                     /* settled */
+    _Atomic uint64_t committed_tokens, committed_cost; /* settled or reserved */
+    _Atomic uint64_t has_unpriced;
 };

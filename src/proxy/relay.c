@@ -1,12 +1,16 @@
 #include "proxy/relay.h"
 
 #include "policy/url.h"
+#include "proxy/clearance.h"
 #include "proxy/config.h"
 #include "proxy/http/scrub.h"
 #include "proxy/net/pool.h"
 
 #include <strings.h>
 #include <sys/param.h>
+
+/* For the next piece of a reply that is read only for its usage. */
+#define ABANDONED_PATIENCE (15 * SECOND)
 
 struct relay {
     struct destination to;
@@ -20,11 +24,16 @@ struct relay {
     struct http_message reply;
     struct scrubber scrubber;
     bool head_passed, chunks_down, keep_alive;
+
+    struct inference *inference;
+    bool is_filtered; /* the reply goes through the inference */
+    bool was_abandoned;
 };
 
 static void relay_free(void *work)
 {
     struct relay *relay = work;
+    inference_close(relay->inference);
     dial_free(&relay->dial);
     stream_close(relay->server);
     buf_free(&relay->head);
@@ -105,7 +114,8 @@ static int pass_head(struct client *client, struct relay *relay)
     const struct strv *secrets = relay->scrubber.secrets;
     if (secrets && reply->stage != HTTP_COMPLETE && is_encoded(reply))
         return fail("it compressed its reply unasked, and that cannot be searched for the credential");
-    relay->chunks_down = !reply->has_no_body && !reply->has_length && !request->is_http_1_0;
+    bool has_length = reply->has_length && !relay->is_filtered;
+    relay->chunks_down = !reply->has_no_body && !has_length && !request->is_http_1_0;
     relay->keep_alive = request->keep_alive && request->stage == HTTP_COMPLETE;
 
     AUTO_BUF struct buf head = {0};
@@ -113,7 +123,7 @@ static int pass_head(struct client *client, struct relay *relay)
     for (size_t i = 0; i < reply->headers.count; i += 2) {
         const char *name = reply->headers.items[i];
         /* A cookie that was given for a credential is as good as the credential. */
-        if (streq(name, "content-length") ||
+        if ((streq(name, "content-length") && !relay->is_filtered) ||
             (!http_is_hop_header(reply, name) && !(secrets && after_prefix(name, "set-cookie"))))
             http_add_header(&head, name, reply->headers.items[i + 1]);
     }
@@ -146,27 +156,84 @@ static void expect_reply(const struct client *client, struct relay *relay)
         (struct http_message){.is_reply = true, .has_no_body = streq(client->request.method, "HEAD")};
 }
 
-static enum step finish(struct client *client, struct relay *relay)
+static void release_server(struct relay *relay)
 {
-    stream_flush(client->stream);
     if (relay->request_sent && relay->reply.keep_alive && !relay->server->in.length &&
         stream_flush(relay->server))
         pool_keep(TAKE(relay->server), &relay->to, &relay->peer);
+    stream_close(TAKE(relay->server));
+}
+
+static enum step finish(struct client *client, struct relay *relay)
+{
+    stream_flush(client->stream);
+    release_server(relay);
     return client_finish(client, relay->keep_alive);
+}
+
+/* Returns whether more is held. A whole reply's head waits for its body, so that a bad one can still get a
+ * 502. */
+static int pass_filtered(struct client *client, struct relay *relay)
+{
+    AUTO_BUF struct buf out = {0};
+    bool is_holding = inference_drain(relay->inference, &out);
+    if (relay->was_abandoned)
+        return false;
+    if (!relay->head_passed && (out.length || inference_is_stream(relay->inference)) &&
+        pass_head(client, relay) < 0)
+        return -1;
+    if (out.length)
+        write_piece(client->stream, out.data, out.length, relay->chunks_down);
+    return is_holding;
+}
+
+/* The server is done by now, so a long wait for a human costs neither its connection nor a place. */
+static enum step await_decisions(struct client *client)
+{
+    struct relay *relay = client->work;
+    int is_holding = pass_filtered(client, relay);
+    if (is_holding < 0)
+        return client_fail(client, false);
+    if (is_holding) {
+        stream_flush(client->stream);
+        return client_has_left(client) ? STEP_DROP : STEP_WAIT;
+    }
+    if (relay->was_abandoned)
+        return STEP_DROP;
+    if (relay->chunks_down)
+        write_piece(client->stream, "", 0, true);
+    return client_finish(client, relay->keep_alive);
+}
+
+static enum step filter_body(struct client *client, struct relay *relay)
+{
+    struct buf *body = &relay->reply.body;
+    bool is_last = relay->reply.stage == HTTP_COMPLETE;
+    scrubber_feed(&relay->scrubber, body, is_last);
+    if (inference_feed(relay->inference, body, is_last) < 0)
+        return client_fail(client, false);
+    buf_resize(body, 0);
+    if (!is_last)
+        return pass_filtered(client, relay) < 0 ? client_fail(client, false) : STEP_AGAIN;
+    release_server(relay);
+    action_give_up_place(&client->action);
+    return client_enter(client, await_decisions);
 }
 
 static enum step receive_reply(struct client *client, struct relay *relay)
 {
     struct http_message *reply = &relay->reply;
     struct stream *server = relay->server;
-    if (client->stream->out.length >= STREAM_CHUNK && !stream_flush(client->stream))
+    if (!relay->was_abandoned && client->stream->out.length >= STREAM_CHUNK && !stream_flush(client->stream))
         return STEP_WAIT;
     if (server->in.length || stream_fill(server)) {
+        client->since = relay->was_abandoned ? clock_now() : client->since;
         size_t used = http_feed(reply, server->in.data, server->in.length);
         stream_consume(server, used);
         action_download(&client->action, used);
     } else if (!server->ended) {
-        return STEP_WAIT;
+        return relay->is_filtered && pass_filtered(client, relay) < 0 ? client_fail(client, false)
+                                                                      : STEP_WAIT;
     } else if (reply->stage == HTTP_UNTIL_CLOSE && !server->broken) {
         reply->stage = HTTP_COMPLETE;
     } else {
@@ -182,10 +249,28 @@ static enum step receive_reply(struct client *client, struct relay *relay)
         expect_reply(client, relay);
     if (!http_has_head(reply))
         return STEP_AGAIN;
+    if (relay->inference && !relay->head_passed && !relay->is_filtered)
+        relay->is_filtered = inference_on_head(relay->inference, reply);
+    if (relay->is_filtered)
+        return filter_body(client, relay);
     if (!relay->head_passed && pass_head(client, relay) < 0)
         return client_fail(client, false);
     pass_body(client, relay);
     return reply->stage == HTTP_COMPLETE ? finish(client, relay) : STEP_AGAIN;
+}
+
+static bool is_worth_going_on(struct client *client, struct relay *relay)
+{
+    if (relay->was_abandoned)
+        return !task_is_past(&client->task, client->since + ABANDONED_PATIENCE);
+    if (client->request.stage == HTTP_COMPLETE ? !client_has_left(client) : !client->stream->deaf)
+        return true;
+    if (!relay->inference || !relay->request_sent || !inference_abandon(relay->inference))
+        return false;
+    relay->was_abandoned = true;
+    client->since = clock_now();
+    task_wake(&client->task);
+    return true;
 }
 
 static enum step exchange(struct client *client)
@@ -201,7 +286,7 @@ static enum step exchange(struct client *client)
     size_t waiting = relay->server->out.length + client->stream->out.length;
     stream_flush(relay->server);
     stream_flush(client->stream);
-    if (client->request.stage == HTTP_COMPLETE ? client_has_left(client) : client->stream->deaf)
+    if (!is_worth_going_on(client, relay))
         return STEP_DROP;
     return waiting >= STREAM_CHUNK && relay->server->out.length + client->stream->out.length < waiting
                ? STEP_AGAIN
@@ -225,6 +310,8 @@ static enum step connect_to_server(struct client *client)
     ACTION_NOTE(&client->action, address, relay->peer.name);
     if (action_upload(&client->action, relay->head.length) < 0)
         return client_refuse(client, 402, DENIAL_OTHER);
+    if (relay->inference)
+        inference_note_sent(relay->inference);
     stream_write(relay->server, relay->head.data, relay->head.length);
     buf_free(&relay->head);
     if (client->request.expects_continue && client->request.stage != HTTP_COMPLETE)
@@ -240,7 +327,7 @@ static enum step wait_for_place(struct client *client)
         return client_has_left(client) ? STEP_DROP : STEP_WAIT;
     /* Where its size is known, a request goes whole or not at all. */
     uint64_t size = relay->head.length + MAX(client->request.length, client->request.body.length);
-    if ((size > account_upload_room() && account_reach_limit(LIMIT_UPLOAD) < 0) ||
+    if ((size > account_upload_room() && account_reach_limit(LIMIT_UPLOAD, NULL) < 0) ||
         action_begin(&client->action) < 0)
         return client_refuse(client, 402, DENIAL_OTHER);
     relay->server = pool_take(&relay->to, &client->task, &relay->peer);
@@ -254,6 +341,7 @@ enum step relay_start(struct client *client, const struct relay_order *order)
     struct endpoint_text host = endpoint_format(&order->to.endpoint, url_usual_port(order->to.trust));
     bool handed_over = dial_hands_over(&order->to), is_whole = request->stage == HTTP_COMPLETE;
     relay->to = order->to;
+    relay->inference = order->inference;
     relay->chunks_up = request->is_chunked && !is_whole;
     relay->scrubber.secrets = order->has_secret ? &config.secrets : NULL;
 
@@ -271,5 +359,8 @@ enum step relay_start(struct client *client, const struct relay_order *order)
                    (uintmax_t)(is_whole ? request->body.length : request->length));
     buf_puts(head, "\r\n");
     client_set_work(client, relay, relay_free);
-    return client_enter(client, wait_for_place);
+    if (client->action.report.traffic == TRAFFIC_MODEL) /* it was cleared before it took any of the budget */
+        return client_enter(client, wait_for_place);
+    AUTO_FREE char *url = url_format(order->to.trust, &order->to.endpoint, order->target);
+    return clearance_seek(client, url, order->ask, wait_for_place);
 }

@@ -3,13 +3,16 @@
 #pragma once
 
 #include "proxy/client.h"
+#include "proxy/model/inference.h"
 #include "proxy/net/dial.h"
 
 struct relay_order {
     struct destination to;
-    const char *target;        /* the path and the query */
-    const struct buf *headers; /* whole lines, without those that belong to the connection */
-    bool has_secret;           /* so the reply is searched for secrets, and refused if it cannot be */
+    const char *target;          /* the path and the query */
+    const struct buf *headers;   /* whole lines, without those that belong to the connection */
+    bool has_secret;             /* so the reply is searched for secrets, and refused if it cannot be */
+    bool ask;                    /* a human must approve it */
+    struct inference *inference; /* for a call to a model; it is taken over */
 };
 
 /* Takes the client over. What there is of its request's body goes first, and then the rest. */

@@ -15,6 +15,7 @@
 #include "record/signing.h"
 
 #define AUDIT_FILE "audit.jsonl"
+#define TRANSCRIPT_FILE "transcript.jsonl"
 #define AUDIT_SIGNATURE_KEY ",\"signature\":\""
 
 /* The files beside the log that keep a run's output, in the order of a console's pumps. */

@@ -95,15 +95,10 @@ static int check_fields(const json_t *event, const json_t *recorded, const char 
 
 static int check_output(int dir, const char *name, const json_t *expected)
 {
-    char chunk[65536];
-    struct hasher hasher;
-    hasher_start(&hasher);
     AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT && !expected ? 0 : fail_errno("its kept %s cannot be read", name);
-    for (ssize_t got; (got = read(fd, chunk, sizeof chunk)) > 0;)
-        hasher_add(&hasher, chunk, (size_t)got);
-    if (!streq(hasher_finish(&hasher).text, json_get_text_or_empty(expected, "digest")))
+    if (!streq(digest_of_file(fd).text, json_get_text_or_empty(expected, "digest")))
         return fail("its kept %s is not what the audit log says it was", name);
     return 0;
 }
@@ -145,7 +140,7 @@ static int check_story(const struct record *record, const struct story *story)
     FOR_EACH (file, files)
         if (output && check_output(record->dir, *file, json_object_get(output, *file)) < 0)
             return -1;
-    return 0;
+    return output ? check_output(record->dir, TRANSCRIPT_FILE, json_object_get(output, TRANSCRIPT_FILE)) : 0;
 }
 
 int audit_verify(const struct record *record, const struct state *state, const struct signing_key *key,

@@ -51,11 +51,31 @@ static void add_network(const struct role *role, struct buf *text)
     }
 }
 
+static void add_tools(const struct role *role, struct buf *text)
+{
+    AUTO_FREE char *allowed = strv_join(&role->tools.allow, ", ");
+    AUTO_FREE char *denied = strv_join(&role->tools.deny, ", ");
+    AUTO_FREE char *asked = strv_join(&role->tools.ask, ", ");
+    bool is_listed = role_origin(role, "tools.allow", NULL);
+    if (!is_listed && !*denied && !*asked && !role_has_hooks(role, HOOK_TOOL_CALL))
+        return;
+    buf_puts(
+        text,
+        "\n## Tools\n\nA call that is refused comes back as one to `refused_by_cordon`, with the reason.\n");
+    if (is_listed)
+        buf_printf(text, "- Allowed: %s\n", *allowed ? allowed : "none");
+    if (*denied)
+        buf_printf(text, "- Denied: %s\n", denied);
+    if (*asked)
+        buf_printf(text, "- Each call waits for a human's approval: %s\n", asked);
+}
+
 static void add_limits(const struct amounts *limits, struct buf *text)
 {
     buf_puts(text, "\n## Limits\n\nReaching one of these can end the run unfinished.\n");
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-        if (limits->of[limit] != UNLIMITED && limit != LIMIT_PARALLEL_RUNS && limit != LIMIT_QUEUED_RUNS)
+        if (limits->of[limit] != UNLIMITED && limit != LIMIT_PARALLEL_RUNS && limit != LIMIT_QUEUED_RUNS &&
+            limit < LIMIT_PENDING_APPROVALS)
             buf_printf(text, "- %s: %s\n", limit_table[limit].name,
                        units_format(limit_table[limit].unit, limits->of[limit]).text);
 }
@@ -78,6 +98,7 @@ char *run_briefing(const struct run *run)
                role->name, role_choice(role, CHOICE_CAPABILITY), run->principal);
     add_places(run, &text);
     add_network(role, &text);
+    add_tools(role, &text);
     add_limits(&run->limits, &text);
     buf_printf(&text, "\n## Gate: %s\n\n%s\n", role_choice(role, CHOICE_GATE),
                gates[role->choices[CHOICE_GATE]]);

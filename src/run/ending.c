@@ -1,12 +1,17 @@
 /* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. */
 #include "run/run.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "run/halt.h"
 #include "run/kill.h"
 
 #include <signal.h>
 #include <sys/signalfd.h>
+
+/* When a budget is spent, the agent gets this long to hear it and to save its session. Nothing goes out
+ * meanwhile. */
+#define BUDGET_GRACE (3 * SECOND)
 
 void run_end(struct run *run, enum outcome outcome, int status)
 {
@@ -40,6 +45,8 @@ void run_end_at_limit(struct run *run, enum limit limit)
         if (limit == LIMIT_DISK && run->meter.disk.inferred)
             fail_remedy(
                 "It held files that cannot be measured, so all that the disk lost meanwhile was counted.");
+        if (limit == run->gateway.reached && *run->gateway.detail)
+            fail_remedy("%s", run->gateway.detail);
     }
     run_end(run, OUTCOME_LIMIT, STATUS_LIMIT);
     run->ending.limit = limit;
@@ -47,6 +54,20 @@ void run_end_at_limit(struct run *run, enum limit limit)
             json_pack("{s:s, s:o, s:O?}", "limit", row->name, "allowed", amount_to_json(limit, allowed),
                       "enforced_by",
                       json_object_get(json_object_get(run->record.json, "enforced_by"), row->name)));
+}
+
+void run_heed_proxy(struct run *run, bool at_once)
+{
+    const struct gateway *gateway = &run->gateway;
+    bool is_budget =
+        gateway->has_given_up || gateway->reached == LIMIT_TOKENS || gateway->reached == LIMIT_COST;
+    if (is_budget && !at_once && clock_now() < gateway->closed_at + BUDGET_GRACE)
+        return;
+    run_end_at_limit(run, gateway->reached);
+    if (gateway->has_given_up && run->ending.outcome == OUTCOME_RUNNING) {
+        fail("%s", gateway->detail);
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    }
 }
 
 void run_check_kill_switch(struct run *run)
@@ -62,20 +83,21 @@ void run_check_kill_switch(struct run *run)
     run_log(run, "kill", kill_request_to_json(&request));
 }
 
-void run_on_signal(struct run *run)
+bool run_on_signal(struct run *run)
 {
     struct signalfd_siginfo info;
     if (read(run->signals, &info, sizeof info) != sizeof info)
-        return;
+        return false;
     int number = (int)info.ssi_signo;
     if (number == SIGWINCH || number == SIGTSTP) {
         if (run->console_is_open)
             console_on_signal(&run->console, number);
-        return;
+        return false;
     }
     fail("cordon got SIG%s", sigabbrev_np(number));
     run_end(run, OUTCOME_KILLED, 128 + number);
     run_log(run, "signal",
             json_pack("{s:s, s:I}", "signal", sigabbrev_np(number), "user",
                       (json_int_t)(info.ssi_pid ? info.ssi_uid : getuid())));
+    return true;
 }

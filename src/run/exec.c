@@ -41,7 +41,7 @@ bool exec_is_attended(int log)
     return fcntl(log, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-static int exec_connect(int run)
+int exec_connect(int run)
 {
     struct sockaddr_un address = address_in(run);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);

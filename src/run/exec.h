@@ -15,5 +15,7 @@ int exec_listen(int run);
  */
 bool exec_is_attended(int log);
 
+/* Returns a channel to the supervisor, or describes its error. */
+int exec_connect(int run);
 /* The caller's side. Returns the command's exit status, or describes its error. */
 int exec_in_run(const struct record *record, const struct strv *command);

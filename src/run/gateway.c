@@ -1,8 +1,10 @@
 #include "run/gateway.h"
 
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "record/audit.h"
 
 #include <netinet/in.h>
 #include <poll.h>
@@ -103,12 +105,28 @@ int gateway_open(struct gateway *gateway, const struct ports *ports)
     return 0;
 }
 
+static int open_transcript(struct gateway *gateway)
+{
+    if (json_array_size(json_object_get(gateway->routes.config, "models")) == 0)
+        return 0;
+    gateway->transcript =
+        openat(gateway->directory, TRANSCRIPT_FILE, O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = gateway->transcript < 0
+                 ? -1
+                 : openat(gateway->directory, TRANSCRIPT_FILE, O_WRONLY | O_APPEND | O_CLOEXEC);
+    return fd < 0 ? fail_errno("cannot keep a transcript") : hand_over(gateway, PROXY_TRANSCRIPT, 0, fd);
+}
+
 int gateway_listen(struct gateway *gateway, int port, int listener)
 {
-    if (gateway->channel >= 0)
-        return hand_over(gateway, PROXY_LISTEN, port, listener);
-    gateway->listener = listener;
-    return 0;
+    AUTO_CLOSE int fd = listener;
+    if (gateway->channel < 0) {
+        gateway->listener = take_fd(&fd);
+        return 0;
+    }
+    return port == PROXY_OWN_PORT && open_transcript(gateway) < 0
+               ? -1
+               : hand_over(gateway, PROXY_LISTEN, port, take_fd(&fd));
 }
 
 static int take_message(struct gateway *gateway, const struct message *message, struct traffic_event *event)
@@ -118,15 +136,22 @@ static int take_message(struct gateway *gateway, const struct message *message, 
         return fail("the proxy died");
     if (message->type == MESSAGE_ERROR)
         return message_adopt_error(message);
-    if (message->type != PROXY_LIMIT)
+    if (message->type == PROXY_QUESTION || message->type == PROXY_WITHDRAWAL)
+        return 0;
+    if (message->type != PROXY_LIMIT && message->type != PROXY_GIVING_UP)
         return tally_take(&gateway->tally, message, event);
-    if (message->value < 0 || message->value >= LIMIT_COUNT || !limit_table[message->value].by_proxy)
+    bool is_limit =
+        message->value >= 0 && message->value < LIMIT_COUNT && limit_table[message->value].by_proxy;
+    if (gateway->closed_at || (message->type == PROXY_LIMIT && !is_limit))
         return fail("the proxy sent a malformed message");
-    gateway->reached = (enum limit)message->value;
+    gateway->has_given_up = message->type == PROXY_GIVING_UP;
+    gateway->reached = gateway->has_given_up ? LIMIT_COUNT : (enum limit)message->value;
+    gateway->detail = xstrdup(message->body);
+    gateway->closed_at = gateway->active_at;
     return 0;
 }
 
-int gateway_react(struct gateway *gateway, struct traffic_event *event)
+int gateway_react(struct gateway *gateway, struct message *message, struct traffic_event *event)
 {
     *event = (struct traffic_event){0};
     if (poll(&(struct pollfd){.fd = gateway_fd(gateway), .events = POLLIN}, 1, 0) <= 0)
@@ -137,9 +162,8 @@ int gateway_react(struct gateway *gateway, struct traffic_event *event)
                    ? -1
                    : 1;
     }
-    AUTO_MESSAGE struct message message;
-    if ((message_receive(gateway->channel, &message) < 0 ? fail_errno("cannot hear from the proxy")
-                                                         : take_message(gateway, &message, event)) == 0)
+    if ((message_receive(gateway->channel, message) < 0 ? fail_errno("cannot hear from the proxy")
+                                                        : take_message(gateway, message, event)) == 0)
         return 1;
     close_fd(&gateway->channel);
     return -1;
@@ -150,6 +174,22 @@ void gateway_stop(struct gateway *gateway)
     close_fd(&gateway->listener);
     close_fd(&gateway->sockets);
     process_kill_and_wait(&gateway->proxy);
+}
+
+uint64_t gateway_transcript_size(const struct gateway *gateway)
+{
+    struct stat status;
+    return gateway->transcript >= 0 && fstat(gateway->transcript, &status) == 0 ? (uint64_t)status.st_size
+                                                                                : 0;
+}
+
+json_t *gateway_seal_transcript(struct gateway *gateway)
+{
+    json_int_t size = (json_int_t)gateway_transcript_size(gateway);
+    AUTO_CLOSE int fd = take_fd(&gateway->transcript);
+    return fd < 0
+               ? NULL
+               : json_pack("{s:I, s:I, s:s}", "bytes", size, "kept", size, "digest", digest_of_file(fd).text);
 }
 
 uint64_t gateway_uploaded(const struct gateway *gateway)

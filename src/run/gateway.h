@@ -16,12 +16,19 @@ struct gateway {
     const struct proxy_gauges *gauges;
     struct tally tally;
     uint64_t active_at;
+    int directory;  /* the run's, and the caller's */
+    int transcript; /* -1 until the sandbox first connects */
+
     enum limit reached; /* LIMIT_COUNT until the proxy reports one */
+    bool has_given_up;
+    char *detail;       /* of either */
+    uint64_t closed_at; /* when either was reported */
 };
 
-#define GATEWAY_NONE                                                         \
-    {                                                                        \
-        .listener = -1, .channel = -1, .sockets = -1, .reached = LIMIT_COUNT \
+#define GATEWAY_NONE                                                                     \
+    {                                                                                    \
+        .listener = -1, .channel = -1, .sockets = -1, .directory = -1, .transcript = -1, \
+        .reached = LIMIT_COUNT                                                           \
     }
 
 /* Before the sandbox starts. */
@@ -31,11 +38,16 @@ int gateway_listen(struct gateway *gateway, int port, int listener);
 
 /* The descriptor to poll, or -1. */
 int gateway_fd(const struct gateway *gateway);
-/* For when it is readable. Returns 1 if it did something, 0 if there was no more to do, and -1 if the proxy
- * is down. */
-int gateway_react(struct gateway *gateway, struct traffic_event *event);
+/*
+ * For when it is readable. Returns 1 if it did something, 0 if there was no more to do, and -1 if the proxy
+ * is down. If `message` is then a PROXY_QUESTION or a PROXY_WITHDRAWAL, it is for the caller to act on.
+ */
+int gateway_react(struct gateway *gateway, struct message *message, struct traffic_event *event);
 /* Afterwards gateway_react yields the proxy's last reports. */
 void gateway_stop(struct gateway *gateway);
 
+uint64_t gateway_transcript_size(const struct gateway *gateway);
+/* Once the proxy is dead: {bytes, kept, digest}, or NULL if there is no transcript. */
+json_t *gateway_seal_transcript(struct gateway *gateway);
 uint64_t gateway_uploaded(const struct gateway *gateway);
 uint64_t gateway_active_at(const struct gateway *gateway);

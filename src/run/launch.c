@@ -152,6 +152,7 @@ static int register_run(struct run *run)
     run->record.dir = state_make_run(&run->state, id);
     if (run->record.dir < 0)
         return -1;
+    run->gateway.directory = run->record.dir;
     json_auto_t *policy = policy_to_json(&options->policy);
     run->record.json = first_record(run, policy);
     set_start_time(run);
@@ -206,6 +207,13 @@ static int commit_to_start(struct run *run)
     return run->ending.outcome == OUTCOME_RUNNING ? 0 : -1;
 }
 
+/* `cordon approve` comes by the same socket as `cordon exec`. */
+static int listen_for_callers(struct run *run)
+{
+    run->exec_listener = run->exec_listener >= 0 ? run->exec_listener : exec_listen(run->record.dir);
+    return run->exec_listener < 0 ? -1 : 0;
+}
+
 int run_launch(struct run *run)
 {
     struct job_settings *settings = &run->job.settings;
@@ -218,14 +226,16 @@ int run_launch(struct run *run)
     run->note = live_create(&run->state, &run->record.id, queued);
     if (run->note < 0 || (queued && (register_run(run) < 0 || run_wait_for_turn(run) < 0)))
         return -1;
-    if (queued)
+    if (role_has_hooks(&run->options->policy.role, HOOK_BEFORE_RUN) &&
+        (register_run(run) < 0 || listen_for_callers(run) < 0 || referee_hold(run, HOOK_BEFORE_RUN) < 0))
+        return -1;
+    if (run->record.json)
         set_start_time(run);
     if (start_sandbox(run) < 0 || console_open(&run->console, settings, run->container.owner) < 0)
         return -1;
     run->console_is_open = true;
     console_keep_output(&run->console, run->record.dir, run->limits.of[LIMIT_OUTPUT]);
-    run->exec_listener = exec_listen(run->record.dir);
-    if (run->exec_listener < 0 || commit_to_start(run) < 0)
+    if (listen_for_callers(run) < 0 || commit_to_start(run) < 0)
         return -1;
     settings->deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
     if (console_start_job(&run->console, run->container.channel, &run->job) < 0)

@@ -149,6 +149,17 @@ static void resolve_limits(struct run *run)
         run->limits.of[limit] = MIN(run->limits.of[limit], role->limits.of[limit]);
 }
 
+static int check_hooks(const struct hooks *hooks)
+{
+    for (size_t i = 0; i < hooks->count; i++) {
+        const char *name = hooks->items[i].command.items[0];
+        AUTO_FREE char *program = find_on_path(name);
+        if (!program || access(program, X_OK) < 0)
+            return fail("%s: the hook %s is missing, or is not executable", hooks->items[i].origin, name);
+    }
+    return 0;
+}
+
 int run_plan(struct run *run)
 {
     struct run_options *options = run->options;
@@ -160,7 +171,7 @@ int run_plan(struct run *run)
         return -1;
     if (options->from && open_earlier(run) < 0)
         return fail_context("--from");
-    if (run_check_tier(&policy->role) < 0)
+    if (run_check_tier(&policy->role) < 0 || check_hooks(&policy->role.hooks) < 0)
         return -1;
     STRV_FOR_EACH (input, &options->inputs)
         if (open_input(run, *input) < 0)

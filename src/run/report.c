@@ -1,12 +1,48 @@
 /* What `run` tells the user, on stderr. */
 #include "run/run.h"
 
+#include "base/fd.h"
 #include "base/text.h"
+
+#include <pthread.h>
 
 enum {
     LONGEST_COMMAND_SHOWN = 200,
     MOST_HOSTS_SHOWN = 3,
+    MOST_NOTICES = 64, /* that wait for a reader */
 };
+
+static _Atomic unsigned notices;
+
+static void *write_notice(void *text)
+{
+    (void)write_all(STDERR_FILENO, text, strlen(text));
+    free(text);
+    notices--;
+    return NULL;
+}
+
+void run_notify(struct run *run, const char *notice)
+{
+    if (!run->console_is_open) { /* no thread may be there when the sandbox is cloned */
+        say("%s", notice);
+        run_announce(run);
+        return;
+    }
+    AUTO_STRV struct strv lines = {0};
+    AUTO_BUF struct buf text = {0};
+    bool is_raw = run->console.claimed && isatty(STDERR_FILENO);
+    pthread_t thread;
+    strv_split(&lines, notice, "\n");
+    buf_puts(&text, is_raw ? "\a\r\n" : "");
+    for (size_t i = 0; i < lines.count; i++)
+        buf_printf(&text, "%s%s%s", i ? "        " : "cordon: ", lines.items[i], is_raw ? "\r\n" : "\n");
+    if (notices >= MOST_NOTICES || pthread_create(&thread, NULL, write_notice, text.data) != 0)
+        return;
+    notices++;
+    text = (struct buf){0};
+    pthread_detach(thread);
+}
 
 static char *describe_network(const struct role *role)
 {
@@ -50,6 +86,17 @@ static void describe_usage(const struct run *run, struct buf *text)
     if (tally->requests)
         buf_printf(text, ", and made %ju request%s", (uintmax_t)tally->requests, plural(tally->requests));
     buf_putc(text, '.');
+    uint64_t calls = run->meter.usage.of[LIMIT_TOOL_CALLS], refused = run->referee.refused_calls;
+    if (run->meter.usage.of[LIMIT_TOKENS]) {
+        buf_printf(text, "\nIts model used %s tokens, %s%s, and made %ju tool call%s",
+                   used(run, LIMIT_TOKENS).text,
+                   run->gateway.gauges->has_unpriced ? "at an unknown price" : "for ",
+                   run->gateway.gauges->has_unpriced ? "" : used(run, LIMIT_COST).text, (uintmax_t)calls,
+                   plural(calls));
+        if (refused)
+            buf_printf(text, "; %ju %s refused", (uintmax_t)refused, refused == 1 ? "was" : "were");
+        buf_putc(text, '.');
+    }
     tally_describe(tally, run->record.id.text, text);
 }
 
@@ -90,7 +137,7 @@ static void describe_next_run(const struct run *run, struct buf *text)
     }
     if (allowed != UNLIMITED) {
         strv_add(&words, "--limit");
-        strv_take(&words, xformat("%s=%s", row->name, units_format_word(row->unit, 2 * allowed).text));
+        strv_take(&words, xformat("%s=%s", row->name, units_format_word(row->unit, 2 * allowed ?: 1).text));
     }
     AUTO_FREE char *start = text_shell_command(&words);
     AUTO_FREE char *command = text_shell_command(&run->options->command);

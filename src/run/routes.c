@@ -61,6 +61,11 @@ static int add_model(struct routes *routes, const struct policy *policy, const s
         json_pack("{s:s, s:s, s:s}", "name", model->name, "api", model->api->name, "url", model->url);
     json_array_append_new(json_object_get(routes->config, "models"), entry);
     json_set_bytes(entry, "ca", model->ca);
+    json_set_strv(entry, "headers", &model->headers);
+    json_set_strv(entry, "only", &model->only);
+    json_object_set(entry, "prices", model->prices ?: json_null());
+    json_object_set_new(entry, "bearer",
+                        json_boolean(model->is_bearer || api_is_bearer_variable(model->api, model->key.env)));
     if (check_certificates(model->ca) < 0)
         return fail_context("model '%s'", model->name);
     if (key_source_is_set(&model->key) && add_secret(routes, entry, "key", &model->key) < 0)
@@ -224,6 +229,8 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
     AUTO_FREE char *proxy = xformat("http://%s:%d", inner_loopback(role), PROXY_PORT);
     routes->config = json_pack("{s:s, s:[], s:[], s:[], s:o}", "token", token, "models", "network", "ports",
                                "limits", limits_to_json(&role->limits));
+    json_set_strv(routes->config, "features", &role->features);
+    json_object_set_new(routes->config, "request_hooks", json_boolean(role_has_hooks(role, HOOK_REQUEST)));
     STRV_FOR_EACH (name, &role->models)
         if (add_model(routes, policy, policy_model(policy, *name), proxy, env) < 0)
             return -1;

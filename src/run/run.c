@@ -30,6 +30,8 @@ static void record_ending(struct run *run)
     if (run->command_status >= 0)
         json_set_number(json, "command_exit_code", (uint64_t)shell_status(run->command_status));
     json_object_set_new(json, "usage", usage_to_json(run->meter.usage.of));
+    if (run->gateway.gauges && run->gateway.gauges->has_unpriced)
+        json_object_set_new(json_object_get(json, "usage"), "cost", json_null());
 }
 
 int run_hear_proxy(struct run *run, size_t most)
@@ -39,15 +41,28 @@ int run_hear_proxy(struct run *run, size_t most)
     int result = 1;
     for (struct traffic_event event; most && result > 0; most--) {
         bool was_started = gateway->proxy.pid;
-        result = gateway_react(gateway, &event);
+        AUTO_MESSAGE struct message message;
+        message.type = MESSAGE_CLOSED;
+        message.fd_count = 0;
+        result = gateway_react(gateway, &message, &event);
+        if (result > 0 && (message.type == PROXY_QUESTION || message.type == PROXY_WITHDRAWAL) &&
+            referee_take(run, &message) < 0)
+            result = -1;
         if (!was_started && gateway->proxy.pid && process_mark_make(gateway->proxy.pid, &mark) == 0)
             live_write(run->note, proxy, &mark);
         if (event.name)
             run_log(run, event.name, event.fields);
-        run_end_at_limit(run, gateway->reached);
+        run_heed_proxy(run, false);
     }
     meter_count(&run->meter, LIMIT_REQUESTS, gateway->tally.requests);
     meter_count(&run->meter, LIMIT_UPLOAD, gateway_uploaded(gateway));
+    if (gateway->gauges) {
+        /* What was still reserved when the proxy died may have been spent. */
+        meter_count(&run->meter, LIMIT_TOKENS,
+                    result < 0 ? gateway->gauges->committed_tokens : gateway->gauges->tokens);
+        meter_count(&run->meter, LIMIT_COST,
+                    result < 0 ? gateway->gauges->committed_cost : gateway->gauges->cost);
+    }
     return result < 0 ? -1 : 0;
 }
 
@@ -61,7 +76,14 @@ static void demote(struct run *run)
 static int finish_record(struct run *run)
 {
     json_auto_t *output = run->console_is_open ? console_seal_output(&run->console) : NULL;
+    json_t *transcript = gateway_seal_transcript(&run->gateway);
+    if (transcript)
+        json_object_set_new(output, TRANSCRIPT_FILE, transcript);
     record_ending(run);
+    if (run->console_is_open && referee_hold(run, HOOK_AFTER_RUN) < 0) {
+        demote(run);
+        record_ending(run);
+    }
     if (record_lock(&run->record) < 0 || settle_log_end(&run->audit, json_incref(output)) < 0) {
         demote(run);
         record_ending(run);
@@ -81,6 +103,8 @@ static void stop_everything(struct run *run)
     close_fd(&run->exec_listener);
     gateway_stop(&run->gateway);
     run_hear_proxy(run, SIZE_MAX); /* the command may have exited 0 just after a limit refused it */
+    run_heed_proxy(run, true);
+    referee_stop(run);
     if (run->console_is_open)
         console_close(&run->console, !run->options->quiet);
     /* The command's own status passes through, unless that would make an interrupted run look finished. */

@@ -14,6 +14,7 @@
 #include "run/console.h"
 #include "run/gateway.h"
 #include "run/meter.h"
+#include "run/referee.h"
 #include "run/sight.h"
 #include "workspace/changeset.h"
 #include "workspace/project.h"
@@ -55,6 +56,7 @@ struct run {
     char *briefing;
     struct job_request job;
     struct gateway gateway;
+    struct referee referee;
 
     struct amounts limits; /* the policy's, with those that depend on the host worked out */
     struct record earlier; /* for --from */
@@ -99,7 +101,8 @@ void run_supervise(struct run *run);
 void run_end(struct run *run, enum outcome outcome, int status);
 void run_end_at_limit(struct run *run, enum limit limit);
 void run_check_kill_switch(struct run *run);
-void run_on_signal(struct run *run);
+void run_heed_proxy(struct run *run, bool at_once);
+bool run_on_signal(struct run *run); /* returns whether it was one that ends a run */
 /* Takes over `fields`. If the event cannot be logged, the run ends. */
 int run_log(struct run *run, const char *event, json_t *fields);
 
@@ -108,5 +111,7 @@ int run_hear_proxy(struct run *run, size_t most);
 void run_publish_usage(const struct run *run);
 /* Tells the parent of a detached run that it has begun, or why it has not. */
 void run_announce(struct run *run);
+/* Tells the user, whatever has the terminal, and never waits for a reader. */
+void run_notify(struct run *run, const char *notice);
 void run_print_banner(const struct run *run);
 void run_print_summary(const struct run *run);

@@ -27,6 +27,7 @@ enum {
     WATCH_GATEWAY,
     WATCH_ALLOCATIONS,
     WATCH_EXEC,
+    WATCH_HOOK,
     WATCH_CONSOLE,
 };
 
@@ -132,11 +133,14 @@ static void on_allocation(struct loop *loop)
     seccomp_answer(loop->allocations, &call, loop->run->ending.outcome == OUTCOME_RUNNING ? 0 : ENOSPC);
 }
 
-static int pass_on_exec(struct run *run, int caller)
+static int serve_caller(struct run *run, int caller)
 {
     AUTO_MESSAGE struct message start;
     AUTO_JOB_REQUEST struct job_request request = {0};
-    if (message_expect(caller, JOB_START, 1, &start) < 0 || job_request_read(start.fds[0], &request) < 0 ||
+    int expected = message_expect(caller, JOB_START, 1, &start);
+    if (start.type == APPROVAL_DECISION)
+        return referee_on_decision(run, &start) < 0 ? -1 : message_send(caller, APPROVAL_TAKEN, 0);
+    if (expected < 0 || job_request_read(start.fds[0], &request) < 0 ||
         routes_check_leaks(&run->gateway.routes, &request.env, &request.argv) < 0)
         return -1;
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
@@ -166,7 +170,7 @@ static void on_exec(struct loop *loop)
         loop->caller = accept4(loop->run->exec_listener, NULL, NULL, SOCK_CLOEXEC);
         return;
     }
-    if (pass_on_exec(loop->run, loop->caller) < 0)
+    if (serve_caller(loop->run, loop->caller) < 0)
         message_send_error(loop->caller);
     close_fd(&loop->caller);
     loop->active_at = clock_now();
@@ -179,8 +183,8 @@ static uint64_t measure_idleness(struct loop *loop)
     uint64_t now = clock_now();
     loop->active_at =
         MAX(loop->active_at, MAX(run->console.account.last_at, gateway_active_at(&run->gateway)));
-    if (run->gateway.tally.in_flight || console_is_writing(&run->console) || loop->sandbox_is_over ||
-        !loop->ready || exec_is_attended(run->audit.fd))
+    if (run->gateway.tally.in_flight || run->referee.matters || console_is_writing(&run->console) ||
+        loop->sandbox_is_over || !loop->ready || exec_is_attended(run->audit.fd))
         loop->active_at = now;
     return now - MIN(now, loop->active_at);
 }
@@ -190,7 +194,8 @@ static void measure(struct loop *loop)
     struct run *run = loop->run;
     struct meter *meter = &run->meter;
     uint64_t now = clock_now();
-    meter->logs = run->audit.head.bytes;
+    meter->logs = run->audit.head.bytes + gateway_transcript_size(&run->gateway);
+    run_heed_proxy(run, false);
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);
     meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));
@@ -235,6 +240,7 @@ static uint64_t next_deadline(const struct loop *loop)
         return wake;
     uint64_t idle = run->limits.of[LIMIT_IDLE_TIME];
     wake = MIN(wake, idle == UNLIMITED ? NEVER : loop->active_at + idle);
+    wake = MIN(wake, referee_deadline(&run->referee));
     return MIN(wake, MIN(run->job.settings.deadline, meter_deadline(&run->meter)));
 }
 
@@ -249,6 +255,7 @@ static void turn(struct loop *loop)
         [WATCH_GATEWAY] = {.fd = pausing ? -1 : gateway_fd(&run->gateway)},
         [WATCH_ALLOCATIONS] = {.fd = loop->allocations},
         [WATCH_EXEC] = {.fd = loop->caller >= 0 ? loop->caller : run->exec_listener},
+        [WATCH_HOOK] = {.fd = referee_fd(&run->referee)},
     };
     for (int i = 0; i < WATCH_CONSOLE; i++)
         watch[i] = (struct pollfd){.fd = loop->sandbox_is_over && i != WATCH_SIGNALS ? -1 : watch[i].fd,
@@ -269,6 +276,9 @@ static void turn(struct loop *loop)
         loop->allocations = -1;
     if (watch[WATCH_EXEC].revents && !loop->sandbox_is_over)
         on_exec(loop);
+    if (loop->sandbox_is_over || run->ending.outcome != OUTCOME_RUNNING)
+        referee_stop(run);
+    referee_advance(run);
     console_react(&run->console, watch + WATCH_CONSOLE);
     measure(loop);
 

@@ -1,6 +1,7 @@
 #include "run/traffic.h"
 
 #include "base/text.h"
+#include "policy/limits.h"
 
 #define TERMINATE(field) ((field)[sizeof(field) - 1] = '\0')
 
@@ -26,15 +27,26 @@ static void set_unless_empty(json_t *fields, const char *key, const char *text)
 
 static json_t *fields_of(uint32_t type, const struct proxy_report *report)
 {
-    static const char *const kinds[TRAFFIC_KINDS] = {"model", "http", "tunnel", "port_out", "port_in"};
     json_t *fields = json_object();
-    json_set_text(fields, "kind", kinds[report->traffic]);
+    json_set_text(fields, "kind", traffic_name(report->traffic));
     json_set_text(fields, "model", *report->model ? report->model : NULL);
     set_unless_empty(fields, "method", report->method);
     set_unless_empty(fields, "host", report->host);
     set_unless_empty(fields, "path", report->path);
-    if (type == PROXY_REQUEST)
+    set_unless_empty(fields, "model_name", report->model_name);
+    if (type == PROXY_REQUEST) {
+        AUTO_STRV struct strv stripped = {0};
+        strv_split(&stripped, report->stripped, " ");
+        if (stripped.count)
+            json_set_strv(fields, "stripped", &stripped);
         return fields;
+    }
+    if (report->is_metered) {
+        json_set_number(fields, "input_tokens", report->input_tokens);
+        json_set_number(fields, "output_tokens", report->output_tokens);
+        json_object_set_new(fields, "cost", amount_to_json(LIMIT_COST, report->cost));
+        json_object_set_new(fields, "estimated", json_boolean(report->is_estimate));
+    }
     set_unless_empty(fields, "address", report->address);
     json_set_number(fields, "status", report->status);
     if (report->began) {
@@ -43,6 +55,15 @@ static json_t *fields_of(uint32_t type, const struct proxy_report *report)
     }
     json_set_text(fields, "reason", *report->reason ? report->reason : NULL);
     return fields;
+}
+
+static void note_stripped(struct tally *tally, const struct proxy_report *report)
+{
+    AUTO_STRV struct strv names = {0};
+    strv_split(&names, report->stripped, " ");
+    STRV_FOR_EACH (name, &names)
+        if (tally->stripped.count < 8)
+            strv_add_once(&tally->stripped, *name);
 }
 
 /* The proxy handles hostile bytes, so what it says is checked too. */
@@ -54,6 +75,8 @@ int tally_take(struct tally *tally, const struct message *message, struct traffi
     if (report.traffic >= TRAFFIC_KINDS || message->type < PROXY_REQUEST || message->type > PROXY_REFUSAL)
         return fail("the proxy sent a malformed message");
     TERMINATE(report.model);
+    TERMINATE(report.model_name);
+    TERMINATE(report.stripped);
     TERMINATE(report.method);
     TERMINATE(report.host);
     TERMINATE(report.address);
@@ -62,6 +85,7 @@ int tally_take(struct tally *tally, const struct message *message, struct traffi
 
     bool awaits_answer = report.began && report.traffic <= TRAFFIC_HTTP;
     if (message->type == PROXY_REQUEST) {
+        note_stripped(tally, &report);
         tally->requests++;
         tally->in_flight += awaits_answer;
     } else {
@@ -107,6 +131,12 @@ static void describe_refusal(const struct refused *refused, struct buf *text)
 void tally_describe(const struct tally *tally, const char *run, struct buf *text)
 {
     uint64_t shown = 0;
+    AUTO_FREE char *stripped = strv_join(&tally->stripped, ", ");
+    if (*stripped) {
+        buf_puts(text,
+                 "\nThe proxy took out of requests to the model what provider_features does not name: ");
+        text_add_visible(text, stripped, strlen(stripped), 0);
+    }
     if (tally->refusals)
         buf_printf(text, "\nThe proxy refused %ju request%s:", (uintmax_t)tally->refusals,
                    plural(tally->refusals));

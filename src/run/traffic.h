@@ -12,7 +12,8 @@ struct traffic_event {
 
 struct tally {
     uint64_t requests, refusals;
-    uint64_t in_flight; /* requests that wait for an answer. Tunnels may lie open and unused */
+    uint64_t in_flight;   /* requests that wait for an answer. Tunnels may lie open and unused */
+    struct strv stripped; /* a few of the provider's features that were taken out of requests */
     char last_trouble[sizeof(struct proxy_report){0}.reason];
     struct refused {
         struct proxy_report first;

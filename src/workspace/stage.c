@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "base/release.h"
+#include "record/approval.h"
 #include "workspace/tree.h"
 
 static int give(int dir, const char *name, uid_t owner)
@@ -108,7 +109,7 @@ int stage_remove(int run)
     STRV_FOR_EACH (name, &names) {
         bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) || streq(*name, STAGE_IN) ||
                         streq(*name, STAGE_INVENTORY) || streq(*name, STAGE_SOCKET) ||
-                        after_prefix(*name, STAGE_MASK_PREFIX);
+                        after_prefix(*name, STAGE_MASK_PREFIX) || after_prefix(*name, APPROVAL_PREFIX);
         if (is_stage && remove_tree(run, *name) < 0)
             return fail_errno("cannot remove the run's %s", *name);
     }

@@ -163,8 +163,23 @@ class Box:
         assert process.stdout.readline(), process.stderr.read()
         return process
 
-    def events(self):
-        return [json.loads(line) for line in self.cordon("log", "--json").stdout.splitlines()]
+    def asking(self, program, role="", models=""):
+        """The command for a program that uses asker.py, in a role that has every model."""
+        policy = self.policy(f"models: {{{models}}}\ndefaults: {{models: [anthropic, openai, gemini], {role}}}")
+        return [self.program, "run", "--policy", policy, "python3", "-Buc", "from asker import *\n" + program]
+
+    def ask(self, program, role="", models="", **options):
+        """Returns each reply that it showed, as (status, body)."""
+        self.last = self.call(self.asking(program, role, models), **options)
+        return [tuple(json.loads(line)) for line in self.last.stdout.splitlines()]
+
+    def events(self, *kinds):
+        events = map(json.loads, self.cordon("log", "--json").stdout.splitlines())
+        return [event for event in events if not kinds or event["event"] in kinds]
+
+    def waiting(self, seconds=20):
+        """The first action that waits for approval, once there is one."""
+        return wait_for(lambda: self.json("approvals"), seconds)[0]
 
     def commit(self):
         self.host("git init -q -b main; git add -Af; git commit -qm start")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from box import KEY, ORDINARY_ID, Box
+from providers import Provider
 from scripted_model import ScriptedModel, Step
 from servers import Web, make_certificate
 
@@ -67,7 +68,9 @@ def agents(scratch, pytestconfig):
     if not source.exists():
         pytest.skip("the agents are not installed: run scripts/install-agents")
     (scratch / "agents").mkdir()
-    subprocess.run(["cp", "-a", source, scratch / "agents"], check=True)
+    if subprocess.run(["cp", "-al", source, scratch / "agents"], capture_output=True).returncode:
+        remove(scratch / "agents/node_modules")
+        subprocess.run(["cp", "-a", source, scratch / "agents"], check=True)
     return scratch / "agents/node_modules/.bin"
 
 
@@ -128,6 +131,16 @@ def serve():
     yield lambda server: servers.append(server) or server
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def provider(box, serve):
+    """A scripted model with every API, which all the built-in models lead to. Programs inside can import asker."""
+    server = serve(Provider(KEY))
+    box.env.update(ANTHROPIC_API_KEY=KEY, OPENAI_API_KEY=KEY, GEMINI_API_KEY=KEY)
+    box.env.update(ANTHROPIC_BASE_URL=server.url, OPENAI_BASE_URL=server.url, GOOGLE_GEMINI_BASE_URL=server.url)
+    box.write("asker.py", Path(__file__).with_name("asker.py").read_text())
+    return server
 
 
 @pytest.fixture

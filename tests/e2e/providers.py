@@ -10,7 +10,7 @@ from scripted_model import ScriptedModel, events_of
 class Turn:
     text: str = "scripted"
     calls: list = field(default_factory=list)  # of (name, arguments); text for arguments makes a custom tool call
-    input: int = 10
+    input: int | None = 10  # None for a token in every two bytes
     output: int = 10
     cached: int = 0
 
@@ -135,7 +135,7 @@ class Provider(ScriptedModel):
         asked = json.loads(request.body)
         turn = self.choose(asked)
         cut = turn.output > cap_of(asked)
-        turn = Turn(turn.text, turn.calls, turn.input, min(turn.output, cap_of(asked)), turn.cached)
+        turn = Turn(turn.text, turn.calls, turn.input or len(request.body) // 2, min(turn.output, cap_of(asked)), turn.cached)
         self.billed.append(turn.input + turn.output)
         dialect = next(dialect for path, dialect in DIALECTS.items() if path in request.path)
         reply, events = dialect(turn, self.ids, cut)

@@ -61,11 +61,11 @@ def test_an_echoed_key_is_scrubbed(box, model):
         if request.method == "GET":
             handler.send(401, KEY.encode(), {"X-Echo": KEY, "Set-Cookie": "session=1"})
         else:
-            handler.stream(iter([b"a" + KEY[:9].encode(), KEY[9:].encode() + b"z"]))
+            handler.stream(iter([b'data: {"type": "a' + KEY[:9].encode(), KEY[9:].encode() + b'z"}\n\n']))
 
     model.answer = answer
     shown = ask(box, "show(); r = send('/v1/models', 'GET', None); print(r.getheaders(), r.read())")
-    assert f"200 a{'*' * len(KEY)}z" in shown and "x-echo" in shown
+    assert f"a{'*' * len(KEY)}z" in shown and "x-echo" in shown
     assert KEY not in shown and "session" not in shown
 
 
@@ -90,27 +90,28 @@ def test_replies_stream(box, model):
     seen = threading.Event()
 
     def pieces():
-        yield b"first\n"
-        yield b"second\n" if seen.wait(20) else b"the first was held back\n"
+        yield b'data: {"type": "first"}\n\n'
+        yield b'data: {"type": "%s"}\n\n' % (b"second" if seen.wait(20) else b"late")
 
     model.answer = lambda handler, _: handler.stream(pieces())
-    process = start(box, "r = send(); print(r.readline(), flush=True); print(r.readline())")
+    process = start(box, "r = send(); print(r.readline(), flush=True); print(r.read())")
     seen.set()
-    assert process.communicate()[0] == "b'second\\n'\n"
+    assert "second" in process.communicate()[0]
 
 
 def test_large_bodies_and_many_clients(box, model):
     model.answer = lambda handler, request: handler.send(200, request.body)
     program = """
 import threading, time
-big = os.urandom(20 << 20)
+def whole(text): return b'{"system":"%s"}' % str(text).encode()
+big = whole(os.urandom(10 << 20).hex())
 reply = send(body=big); time.sleep(0.3)
 assert reply.read() == big
-assert send(body=iter([b'chunked ', b'body'])).read() == b'chunked body'
+assert send(body=iter([b'{"system":', b'"chunked"}'])).read() == whole('chunked')
 def one(n):
     c = http.client.HTTPConnection(base.netloc)
-    c.request('POST', base.path + '/v1/messages', str(n), {'x-api-key': token})
-    answers.append(c.getresponse().read() == str(n).encode())
+    c.request('POST', base.path + '/v1/messages', whole(n), {'x-api-key': token})
+    answers.append(c.getresponse().read() == whole(n))
 answers = []
 threads = [threading.Thread(target=one, args=(n,)) for n in range(50)]
 [t.start() for t in threads]; [t.join() for t in threads]
@@ -122,7 +123,7 @@ show(body=bytes(65 << 20))"""
 
 def test_a_broken_reply_does_not_look_whole(box, model):
     def answer(handler, _):
-        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\npartial")
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: 100\r\n\r\n")
         handler.close_connection = True
 
     model.answer = answer
@@ -195,12 +196,12 @@ def test_each_api_gets_its_variables(box, model):
     program = """import os, urllib.request as web
 e = os.environ
 web.urlopen(web.Request(e['OPENAI_BASE_URL'] + '/responses', b'{}', {'Authorization': 'Bearer ' + e['OPENAI_API_KEY']}))
-web.urlopen(e['GOOGLE_GEMINI_BASE_URL'] + '/v1beta/models/m:generateContent?key=' + e['GEMINI_API_KEY'] + '&a=b', b'{}')
+web.urlopen(e['GOOGLE_GEMINI_BASE_URL'] + '/v1beta/models/m:generateContent?key=' + e['GEMINI_API_KEY'] + '&alt=sse', b'{}')
 """
     box.python(program, "--model", "openai", "--model", "gemini")
     openai, gemini = model.requests
     assert (openai.path, openai.headers["authorization"]) == ("/v1/responses", "Bearer made-up-openai-key")
-    assert gemini.path == "/base/v1beta/models/m:generateContent?a=b"
+    assert gemini.path == "/base/v1beta/models/m:generateContent?alt=sse"
     assert gemini.headers["x-goog-api-key"] == "made-up-gemini-key"
 
 

@@ -17,7 +17,7 @@ import pytest
         ("run --limit wal_time=1s true", "Did you mean 'wall_time'?"),
         ("run --limit wall_time=soon true", "is not a duration"),
         ("run --limit wall_time=0 true", "say 'none'"),
-        ("run --limit cost=5 true", "no limit named 'cost'"),
+        ("run --limit money=5 true", "no limit named 'money'"),
         ("run --env UNSET true", "UNSET is not set"),
         ("run --env 1x=y true", "not the name of an environment variable"),
         ("run --model nope true", "anthropic, openai, gemini"),

@@ -1,5 +1,6 @@
 #include "proxy/egress/tunnel.h"
 
+#include "proxy/clearance.h"
 #include "proxy/config.h"
 #include "proxy/egress/hello.h"
 
@@ -165,21 +166,22 @@ static enum step wait_for_place(struct client *client)
                       : client_refuse_unanswered(client, DENIAL_OTHER);
 }
 
-enum step tunnel_start(struct client *client, const struct destination *to)
+enum step tunnel_start(struct client *client, const struct destination *to, bool ask)
 {
     struct tunnel *tunnel = xcalloc(1, sizeof *tunnel);
     tunnel->to = *to;
     tunnel->to.is_tunnel = true;
     tunnel->checked = client->action.report.traffic != TRAFFIC_TUNNEL;
     client_set_work(client, tunnel, tunnel_free);
-    return client_enter(client, wait_for_place);
+    return clearance_seek(client, NULL, ask, wait_for_place);
 }
 
 enum step tunnel_forward(struct client *client, const struct port *port)
 {
     client->action.report.traffic = port->from_host ? TRAFFIC_PORT_IN : TRAFFIC_PORT_OUT;
     ACTION_NOTE(&client->action, host, endpoint_format(&port->to, 0).text);
-    return tunnel_start(client, &(struct destination){.endpoint = port->to,
-                                                      .address = &port->to.host,
-                                                      .in_sandbox = port->from_host});
+    return tunnel_start(
+        client,
+        &(struct destination){.endpoint = port->to, .address = &port->to.host, .in_sandbox = port->from_host},
+        false);
 }

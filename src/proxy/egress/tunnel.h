@@ -5,7 +5,7 @@
 #include "proxy/net/dial.h"
 
 /* These take the client over. */
-enum step tunnel_start(struct client *client, const struct destination *to);
+enum step tunnel_start(struct client *client, const struct destination *to, bool ask);
 enum step tunnel_forward(struct client *client, const struct port *port);
 
 /*

@@ -1,16 +1,23 @@
 #include "proxy/model/route.h"
 
+#include "proxy/clearance.h"
 #include "proxy/config.h"
+#include "proxy/model/parse.h"
 #include "proxy/relay.h"
 
 #include <sodium.h>
 
-#define MOST_BODY ((size_t)64 << 20)
-
 struct call {
     const struct route *route;
-    const char *path; /* below the model */
+    const char *path;            /* below the model */
+    struct inference *inference; /* NULL for a request that only lists models */
 };
+
+static void call_free(void *work)
+{
+    inference_close(((struct call *)work)->inference);
+    free(work);
+}
 
 static bool is_token(const char *text)
 {
@@ -40,15 +47,22 @@ static char *upstream_target(const struct call *call, const struct http_message 
     buf_puts(&target, call->route->url.path);
     while (has_suffix(buf_text(&target), "/"))
         buf_resize(&target, target.length - 1);
-    /* A base URL is often written with the API's version at its end. */
+    /* A base URL is often written with the API's version at its end, and one for OpenAI's clients always is.
+     */
     AUTO_FREE char *version = xstrndup(call->path, 1 + strcspn(call->path + 1, "/"));
-    buf_puts(&target, call->path + (has_suffix(target.data, version) ? strlen(version) : 0));
+    bool has_version = has_suffix(target.data, version) || (target.length && *call->route->api->url_suffix);
+    buf_puts(&target, call->path + (has_version ? strlen(version) : 0));
 
+    /* Google's servers take any of a request's fields from the query, where nothing would vet them. */
+    const char *harmless =
+        streq(request->method, "GET")
+            ? "beta=* limit=* after_id=* before_id=* pageSize=* pageToken=* client_version=*"
+            : "beta=true alt=sse api-version=*";
     AUTO_STRV struct strv parameters = {0};
     strv_split(&parameters, request->query ?: "", "&");
     char separator = '?';
     STRV_FOR_EACH (parameter, &parameters) {
-        if (after_prefix(*parameter, "key="))
+        if (!is_listed(*parameter, harmless) || strchr(*parameter, ';'))
             continue;
         buf_printf(&target, "%c%s", separator, *parameter);
         separator = '&';
@@ -63,52 +77,77 @@ static bool is_passed_on(const struct http_message *request, const char *name)
         if (streq(name, api->key_header))
             return false;
     return relay_passes(request, name, true) && !http_is_override_header(name) && !streq(name, "cookie") &&
-           !streq(name, "api-key");
+           !is_listed(name, "api-key content-type content-encoding");
 }
 
-static enum step send_on(struct client *client, const struct call *call)
+static void add_headers(struct buf *headers, const struct route *route, const struct http_message *request)
 {
-    const struct http_message *request = &client->request;
-    const struct route *route = call->route;
-    AUTO_FREE char *target = upstream_target(call, request);
-    AUTO_BUF struct buf headers = {0};
+    bool is_login = route->key && after_prefix(route->key, "sk-ant-oat");
+    AUTO_STRV struct strv betas = {0};
     for (size_t i = 0; i < request->headers.count; i += 2) {
         const char *name = request->headers.items[i], *value = request->headers.items[i + 1];
-        if (is_passed_on(request, name) && !strstr(value, config.token))
-            http_add_header(&headers, name, value);
+        if (!is_passed_on(request, name) || strstr(value, config.token) ||
+            strv_variable(&route->headers, name))
+            continue;
+        if (is_login && streq(name, "anthropic-beta"))
+            strv_split(&betas, value, ", ");
+        else
+            http_add_header(headers, name, value);
     }
-    if (route->key)
-        buf_printf(&headers, "%s: %s%s\r\n", route->api->key_header, route->api->key_prefix, route->key);
+    STRV_FOR_EACH (header, &route->headers)
+        buf_printf(headers, "%.*s: %s\r\n", (int)strcspn(*header, "="), *header, strchr(*header, '=') + 1);
+    if (is_login) {
+        strv_add_once(&betas, "oauth-2025-04-20");
+        AUTO_FREE char *list = strv_join(&betas, ",");
+        http_add_header(headers, "anthropic-beta", list);
+    }
+    if (streq(request->method, "POST"))
+        http_add_header(headers, "content-type", "application/json");
+    if (route->key && (is_login || route->is_bearer || after_prefix(route->key, "ya29.")))
+        buf_printf(headers, "authorization: Bearer %s\r\n", route->key);
+    else if (route->key)
+        buf_printf(headers, "%s: %s%s\r\n", route->api->key_header, route->api->key_prefix, route->key);
+}
+
+static enum step wait_for_budget(struct client *client)
+{
+    struct call *call = client->work;
+    const struct route *route = call->route;
+    enum progress progress = call->inference ? inference_admit(call->inference) : PROGRESS_DONE;
+    if (progress == PROGRESS_FAILED)
+        return client_refuse(client, 402, DENIAL_OTHER);
+    if (progress == PROGRESS_WAITING)
+        return client_has_left(client) ? STEP_DROP : STEP_WAIT;
+    AUTO_FREE char *target = upstream_target(call, &client->request);
+    AUTO_BUF struct buf headers = {0};
+    add_headers(&headers, route, &client->request);
     struct destination to = {.endpoint = route->url.endpoint,
                              .trust = route->url.tls ? route->trust : NULL,
                              .is_users_choice = true};
-    return relay_start(client, &(struct relay_order){to, target, &headers, true});
+    return relay_start(client, &(struct relay_order){.to = to,
+                                                     .target = target,
+                                                     .headers = &headers,
+                                                     .has_secret = true,
+                                                     .inference = TAKE(call->inference)});
 }
 
-static enum step read_body(struct client *client)
+static enum step vet_body(struct client *client)
 {
-    const struct http_message *request = &client->request;
-    unsigned status = 0;
-    stream_flush(client->stream);
-    if (request->stage == HTTP_REFUSED) {
-        status = request->refusal_status;
-        fail("%s", request->refusal);
-    } else if (request->length > MOST_BODY || request->body.length > MOST_BODY) {
-        status = 413;
-        fail("the body is larger than 64 MiB");
-    } else if (client_hold_body(client) < 0) {
-        status = 503;
-    } else if (request->stage == HTTP_COMPLETE) {
-        return send_on(client, client->work);
-    } else if (client_read(client)) {
-        return client_enter(client, read_body);
-    } else if (task_is_past(&client->task, client->since + CLIENT_BODY_PATIENCE)) {
-        status = 408;
-        fail("the body came too slowly");
-    }
-    return status                  ? client_refuse(client, status, DENIAL_OTHER)
-           : client->stream->ended ? STEP_DROP
-                                   : STEP_WAIT;
+    struct call *call = client->work;
+    unsigned status = 400;
+    if (streq(client->request.method, "POST"))
+        call->inference = inference_open(client, call->route, call->path, &status);
+    else if (client->request.body.length)
+        fail("a GET has no body");
+    else
+        status = 0;
+    if (status && !call->inference)
+        return client_refuse(client, status, DENIAL_OTHER);
+    if (call->inference && config.has_request_hooks)
+        inference_shelve(call->inference);
+    AUTO_FREE char *target = upstream_target(call, &client->request);
+    AUTO_FREE char *url = url_format(call->route->url.tls, &call->route->url.endpoint, target);
+    return clearance_seek(client, url, false, wait_for_budget);
 }
 
 /* Returns 0, or the status to refuse with. */
@@ -139,18 +178,14 @@ enum step route_start(struct client *client, const char *path)
     for (size_t i = 0; i < config.route_count && *path == '/'; i++) {
         const char *rest = after_prefix(path + 1, config.routes[i].name);
         if (rest && *rest == '/')
-            *call = (struct call){&config.routes[i], rest};
+            *call = (struct call){&config.routes[i], rest, NULL};
     }
-    client_set_work(client, call, free);
+    client_set_work(client, call, call_free);
     client->action.report.traffic = TRAFFIC_MODEL;
     ACTION_NOTE(&client->action, model, call->route ? call->route->name : "");
     ACTION_NOTE(&client->action, host,
                 call->route ? endpoint_format(&call->route->url.endpoint, 0).text : "");
     ACTION_NOTE(&client->action, path, call->path);
     unsigned status = judge_head(call, &client->request);
-    if (status)
-        return client_refuse(client, status, DENIAL_OTHER);
-    if (client->request.expects_continue)
-        stream_puts(client->stream, "HTTP/1.1 100 Continue\r\n\r\n");
-    return client_enter(client, read_body);
+    return status ? client_refuse(client, status, DENIAL_OTHER) : client_read_body(client, vet_body);
 }

@@ -20,6 +20,8 @@ enum progress {
 enum news {
     NEWS_LOOKUP = 1,
     NEWS_SOCKET = 2,
+    NEWS_BUDGET = 4,
+    NEWS_ANSWER = 8,
 };
 
 struct task {

@@ -1,0 +1,35 @@
+/*
+ * Actions that wait for a human. Each is a file in its run's directory, for `cordon approvals` to list:
+ *
+ *   approval-ID   {"format": 1, "id", "run", "principal", "kind", "name", "reason", "expires"}, and then the
+ * input
+ *
+ * The files decide nothing. A decision goes to the supervisor over its socket, with the digest of what the
+ * human was shown. Functions describe their errors.
+ */
+#pragma once
+
+#include "base/digest.h"
+#include "base/json.h"
+#include "record/state.h"
+
+#define APPROVAL_PREFIX "approval-"
+#define APPROVAL_ID_LENGTH 8
+
+/* Far from the numbers of init's messages, which share the socket. */
+enum {
+    APPROVAL_DECISION = 1000, /* value: whether it is approved. The body is a struct decision */
+    APPROVAL_TAKEN,
+};
+
+struct decision {
+    char id[APPROVAL_ID_LENGTH + 1];
+    struct digest digest;
+    char reason[400];
+};
+
+struct digest approval_digest(const char *kind, const char *name, const struct buf *input);
+int approval_post(int run, const json_t *head, const struct buf *input);
+void approval_remove(int run, const char *id);
+/* Adds those of all live runs, each with its "input" and "digest". */
+int approvals_list(const struct state *state, json_t *list);

@@ -1,0 +1,118 @@
+#include "run/hook.h"
+
+#include "base/fd.h"
+#include "base/json.h"
+#include "base/message.h"
+#include "base/path.h"
+
+#include <signal.h>
+#include <strings.h>
+#include <sys/wait.h>
+
+enum {
+    MOST_OUTPUT = 1 << 20,
+    LONGEST_REASON = 400,
+};
+
+int hook_start(struct hook_run *hook, const struct strv *command, const struct buf *input,
+               const struct strv *more_env)
+{
+    AUTO_STRV struct strv env = {0};
+    strv_add_all(&env, &(struct strv){environ, 0});
+    strv_set_variables(&env, more_env);
+    AUTO_FREE char *program = find_on_path(command->items[0]);
+    AUTO_CLOSE int given = message_attachment(input->data, input->length);
+    AUTO_CLOSE int output = message_attachment("", 0);
+    AUTO_CLOSE int errors = message_attachment("", 0);
+    if (!program || given < 0 || output < 0 || errors < 0)
+        return program ? fail_errno("cannot start a hook") : fail("%s is not on PATH", command->items[0]);
+    struct spawn spawn = {.program = program,
+                          .argv = command->items,
+                          .envp = env.items,
+                          .fds = (int[]){given, output, errors},
+                          .fd_count = 3,
+                          .own_session = true};
+    if (process_spawn(&hook->process, &spawn) < 0)
+        return -1;
+    hook->output = take_fd(&output);
+    hook->errors = take_fd(&errors);
+    return 0;
+}
+
+static void add_trimmed(struct buf *reason, const char *text)
+{
+    text += strspn(text, " \t\r\n");
+    size_t length = strnlen(text, LONGEST_REASON);
+    while (length && strchr(" \t\r\n", text[length - 1]))
+        length--;
+    buf_add(reason, text, length);
+}
+
+static enum hook_verdict verdict_of(const json_t *decision)
+{
+    const char *word = json_string_value(decision) ?: "";
+    if (!decision || json_is_null(decision) || strcasecmp(word, "allow") == 0 ||
+        strcasecmp(word, "approve") == 0)
+        return HOOK_ALLOWS;
+    return strcasecmp(word, "ask") == 0 ? HOOK_ASKS : HOOK_REFUSES;
+}
+
+static enum hook_verdict read_json(const json_t *json, struct buf *reason)
+{
+    const json_t *specific = json_object_get(json, "hookSpecificOutput");
+    const json_t *decisions[] = {
+        json_object_get(json, "decision"), json_object_get(json, "permissionDecision"),
+        json_object_get(specific, "permissionDecision"), json_object_get(specific, "decision")};
+    enum hook_verdict verdict = json_is_false(json_object_get(json, "continue")) ? HOOK_REFUSES : HOOK_ALLOWS;
+    FOR_EACH (decision, decisions)
+        verdict = verdict_of(*decision) > verdict ? verdict_of(*decision) : verdict;
+    if (verdict != HOOK_REFUSES && json_is_object(json_object_get(specific, "updatedInput"))) {
+        buf_puts(reason, "it would allow only a changed call, and cordon does not change calls");
+        return HOOK_REFUSES;
+    }
+    add_trimmed(reason, json_get_text(specific, "permissionDecisionReason") ?: json_get_text(json, "permissionDecisionReason")
+                            ?: json_get_text(json, "reason") ?: json_get_text_or_empty(json, "stopReason"));
+    return verdict;
+}
+
+/* Plain words are a hook's own chatter, as in Claude Code. What might have been meant as JSON must be that.
+ */
+static enum hook_verdict read_output(int fd, struct buf *reason)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_BUF struct buf word = {0};
+    bool is_whole = lseek(fd, 0, SEEK_SET) == 0 && read_all(fd, &text, MOST_OUTPUT) == 0;
+    json_auto_t *json = json_parse_object(buf_text(&text), text.length);
+    add_trimmed(&word, text.data);
+    if (is_whole && json)
+        return read_json(json, reason);
+    if (!is_whole || memchr(text.data, '{', text.length) || strchr("\"", *buf_text(&word) ?: ' ')) {
+        buf_puts(reason, "it printed something that is not one JSON object");
+        return HOOK_REFUSES;
+    }
+    return strcasecmp(word.data, "deny") == 0 || strcasecmp(word.data, "block") == 0 ? HOOK_REFUSES
+           : strcasecmp(word.data, "ask") == 0                                       ? HOOK_ASKS
+                                                                                     : HOOK_ALLOWS;
+}
+
+enum hook_verdict hook_finish(struct hook_run *hook, struct buf *reason)
+{
+    AUTO_CLOSE int output = take_fd(&hook->output);
+    AUTO_CLOSE int errors = take_fd(&hook->errors);
+    bool in_time = pidfd_exited(hook->process.pidfd, 0);
+    kill(-hook->process.pid, SIGKILL); /* until it is reaped, no other group can have that number */
+    int status = process_kill_and_wait(&hook->process);
+    char said[LONGEST_REASON + 1] = "";
+    buf_text(reason);
+    if (in_time && status == 0)
+        return read_output(output, reason);
+    if (!in_time)
+        buf_puts(reason, "it did not finish in time");
+    else if (WIFSIGNALED(status))
+        buf_printf(reason, "it died of SIG%s", sigabbrev_np(WTERMSIG(status)) ?: "RT");
+    else if (pread(errors, said, LONGEST_REASON, 0) > 0)
+        add_trimmed(reason, said);
+    if (reason->length == 0)
+        buf_printf(reason, "it exited with status %d", WEXITSTATUS(status));
+    return HOOK_REFUSES;
+}

@@ -1,0 +1,83 @@
+"""Each real agent, under its shipped profile, against the scripted model."""
+
+import os
+import time
+
+import pytest
+from providers import Turn
+
+
+def shell(name, **more):
+    return lambda command: (name, {"command": command, **more})
+
+
+AGENTS = {
+    "claude": ("claude -p go --dangerously-skip-permissions", shell("Bash")),
+    "codex": (
+        "codex exec --skip-git-repo-check go",
+        lambda command: ("exec", f"text(await tools.exec_command({{cmd: '{command}'}}))"),
+    ),
+    "gemini": ("gemini --yolo -p go", shell("run_shell_command")),
+    "opencode": ("opencode run -m anthropic/claude-sonnet-5 go", shell("bash", description="a step")),
+    "pi": ("pi --model anthropic/claude-sonnet-4-5 -p go", shell("bash")),
+}
+
+# Longer than one beat of the proxy's keep-alive. `make test-patience` waits for ten minutes.
+WAIT = int(os.environ.get("APPROVAL_WAIT", 6))
+
+HOOK = """#!/bin/sh
+case $(cat) in
+*forbidden*) echo the-reason-for-it >&2; exit 2 ;;
+*delicate*) echo ask ;;
+esac
+"""
+
+
+@pytest.fixture
+def box(user_box, agents, node):
+    user_box.env["PATH"] = f"{agents}:{node}:{user_box.env['PATH']}"
+    return user_box
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_call_a_refusal_and_an_approval(box, provider, agent):
+    command, call = AGENTS[agent]
+    provider.script = [Turn("Next.", [call(f"touch {name}")]) for name in ("plain", "forbidden", "delicate")]
+    provider.script.append(Turn("All is done."))
+    hook = box.write(box.root / "hook", HOOK, 0o755)
+    policy = box.policy(f"defaults: {{hooks: {{tool_call: [{hook}]}}, limits: {{cost: $50}}}}")
+    run = box.popen([box.program, "run", "--policy", policy, *command.split()])
+    waiting = box.waiting(120)
+    time.sleep(WAIT)
+    box.cordon("approve", waiting["id"])
+    out, err = run.communicate(timeout=120)
+    assert run.returncode == 0 and "All is done." in out, err
+
+    box.cordon("diff")
+    box.cordon("apply")
+    assert [name for name in ("plain", "forbidden", "delicate") if (box.project / name).exists()] == [
+        "plain",
+        "delicate",
+    ]
+    last = max((request.body for request in provider.requests), key=len)
+    assert b"the-reason-for-it" in last and b"Your sandbox" in last
+    usage = box.json("show")["usage"]
+    assert (usage["tool_calls"], usage["tokens"]) == (3, sum(provider.billed))
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_spent_budget(box, provider, agent):
+    command, call = AGENTS[agent]
+    provider.script = [Turn("Next.", [call(f"touch {n}")], input=None) for n in range(60)]
+    box.cordon("run", "--limit", "tokens=200k", *command.split(), status=124)
+    record = box.json("show")
+    assert record["limit"] == "tokens" and 100000 < sum(provider.billed) == record["usage"]["tokens"] <= 200000
+    assert 402 in [event["status"] for event in box.events("refusal")]
+
+
+def test_a_user_adds_a_profile_with_one_file(box, provider):
+    box.write(
+        box.home / ".config/cordon/profiles/mine.yaml", "version: 1\napi: openai\nenv: {AT: '${OPENAI_BASE_URL}'}"
+    )
+    box.write("mine", '#!/bin/sh\ncurl -s -H "x-api-key: $OPENAI_API_KEY" -d {} "$AT/chat/completions"', 0o755)
+    assert "scripted" in box.cordon("run", "./mine").stdout and box.json("show")["profile"] == "mine"
