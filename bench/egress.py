@@ -42,7 +42,7 @@ def tunnel(world: World) -> Iterator[Result]:
     commands = [[world.cordon, "run", *ALLOW, *fetch], [*fetch, "--proxy", f"127.0.0.1:{PEER}"]]
     with nginx(world, ORIGIN, f"server {{ listen 127.0.0.1:{ORIGIN}; root {world.root}; }}"), squid(world, PEER):
         rounds = [[float(world.run(command, project)) for command in commands] for _ in range(7)]
-    ours, theirs = map(statistics.median, zip(*rounds))
+    ours, theirs = (float(statistics.median(column)) for column in zip(*rounds))
     yield Result("time through a tunnel / squid", f"{ours / 1e6:.0f} / {theirs / 1e6:.0f} MB/s", theirs / ours, 1)
 
 
@@ -67,7 +67,7 @@ def small_request(world: World) -> Iterator[Result]:
         with nginx(world, ORIGIN, origin), nginx(world, PEER, relay_settings(PEER, ORIGIN)):
             rounds = [(microseconds(ours), microseconds([*load, f"http://127.0.0.1:{PEER}"])) for _ in range(7)]
         os.sched_setaffinity(0, processors)
-        us, them = map(statistics.median, zip(*rounds))
+        us, them = (float(statistics.median(column)) for column in zip(*rounds))
         yield Result(f"small request / nginx{name}", f"{us:.0f} us / {them:.0f} us", us / them, 2)
 
 

@@ -24,9 +24,11 @@ path, size, rounds = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 token = os.environ.get("ANTHROPIC_API_KEY", "")
 peer, times = socket.create_connection(("127.0.0.1", 28787 if token else {PEER})), []
 for round in range(rounds):
-    messages = [{{"role": "user", "content": f"{{round}} {{n}} " + "a line of code\\n" * 64}} for n in range(size // 1000)]
+    texts = [f"{{round}} {{n}} " + "a line of code\\n" * 60 for n in range(size // 1000)]
+    messages = [{{"role": "user", "content": text}} for text in texts]
     body = json.dumps({{"model": "gpt-5", "messages": messages}} if size else {{"model": "gpt-5"}})
-    asked = f"POST {{path}} HTTP/1.1\\r\\nHost: 127.0.0.1\\r\\nx-api-key: {{token}}\\r\\nContent-Length: {{len(body)}}\\r\\n\\r\\n{{body}}"
+    asked = f"POST {{path}} HTTP/1.1\\r\\nHost: 127.0.0.1\\r\\nx-api-key: {{token}}\\r\\n"
+    asked += f"Content-Length: {{len(body)}}\\r\\n\\r\\n{{body}}"
     began, end = time.perf_counter(), b""
     peer.sendall(asked.encode())
     while not end.endswith(b"\\r\\n0\\r\\n\\r\\n"):
@@ -115,7 +117,7 @@ def model_stream(world: World) -> Iterator[Result]:
         with origin(lambda _: pieces), nginx(world, PEER, relay_settings(PEER, ORIGIN)):
             commands = [[*metered(world, "cost=1000"), *timer], timer]
             rounds = [[float(world.run(command, project)) for command in commands] for _ in range(5)]
-        ours, theirs = map(statistics.median, zip(*rounds))
+        ours, theirs = (float(statistics.median(column)) for column in zip(*rounds))
         yield Result(f"2,000 events / nginx, {name}", f"{ours * 1e3:.1f} / {theirs * 1e3:.1f} ms", ours / theirs, 3)
 
 

@@ -63,7 +63,7 @@ void print_transcript_line(const char *line, size_t length)
                json_get_text_or_empty(entry, "type"), (uintmax_t)json_get_number(entry, "number"),
                json_get_text_or_empty(entry, "model"));
     if (earlier)
-        buf_printf(&head, ", after %ju earlier message%s", (uintmax_t)earlier, plural(earlier));
+        buf_printf(&head, ", with %ju earlier message%s", (uintmax_t)earlier, plural(earlier));
     if (json_is_false(json_object_get(entry, "whole")))
         buf_printf(&head, ", not whole (status %ju)", (uintmax_t)json_get_number(entry, "status"));
     print_visible(head.data);

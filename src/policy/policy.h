@@ -19,6 +19,7 @@ struct model {
     char *ca;              /* a file of certificates to trust in place of the system's */
     struct key_source key; /* with no source, the model takes no key */
     bool is_bearer;        /* the key goes as a bearer token, whatever the API */
+    bool takes_no_cap;     /* its server refuses a request that has an output cap */
     struct strv headers;   /* NAME=VALUE, added to each request */
     struct strv only;      /* patterns of the provider's names for models; none means any */
     json_t *prices;        /* in the form of data/prices.json's "models"; or NULL */

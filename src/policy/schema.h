@@ -34,10 +34,10 @@ int read_key(const struct node *value, void *target);
 
 /* For a `struct role`. */
 int read_role(const struct node *value, void *role);
-int read_network(const struct node *value, void *role);
-int read_ports(const struct node *value, void *role);
+int read_network(const struct node *value, void *target);
+int read_ports(const struct node *value, void *target);
 int read_tools(const struct node *value, void *role);
-int read_features(const struct node *value, void *role);
+int read_features(const struct node *value, void *target);
 int read_hooks(const struct node *value, void *role);
 /* For a `struct policy`. */
 int read_model_definitions(const struct node *value, void *policy);

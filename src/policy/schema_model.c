@@ -129,11 +129,12 @@ static int read_model(const struct node *name, const struct node *value, struct 
         {"ca", read_pinned_path, offsetof(struct model, ca), false},
         {"key", read_key, offsetof(struct model, key), false},
         {"bearer", read_boolean, offsetof(struct model, is_bearer), false},
+        {"uncapped", read_boolean, offsetof(struct model, takes_no_cap), false},
         {"headers", read_headers, offsetof(struct model, headers), false},
         {"only", read_only, offsetof(struct model, only), false},
         {"prices", read_prices, offsetof(struct model, prices), false},
     };
-    static const char *const fixed_keys[] = {"url", "ca", "headers", "only", "prices"};
+    static const char *const fixed_keys[] = {"url", "ca", "uncapped", "headers", "only", "prices"};
     if (check_name(name, "model") < 0)
         return -1;
     struct model *model = policy_model(policy, name->text);

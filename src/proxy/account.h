@@ -20,7 +20,7 @@ struct action {
     snprintf((action)->report.field, sizeof(action)->report.field, "%s", text)
 
 /* Describes its error. */
-int account_open(int gauges);
+int account_open(int fd);
 struct proxy_gauges *account_gauges(void);
 /* These two end the run. Nothing more goes out, and the error says why. They return -1. */
 int account_reach_limit(enum limit limit, const char *detail); /* `detail` may be NULL */

@@ -203,11 +203,10 @@ static enum step read_head(struct client *client)
         client->since = had_begun ? client->since : clock_now();
         if (request->stage <= HTTP_HEADERS)
             return STEP_AGAIN;
-    } else if (client->stream->ended) {
-        return STEP_DROP;
-    } else if (!task_is_past(&client->task, client->since + (had_begun ? CLIENT_PATIENCE : LONGEST_IDLE))) {
+    } else if (!client->stream->ended &&
+               !task_is_past(&client->task, client->since + (had_begun ? CLIENT_PATIENCE : LONGEST_IDLE))) {
         return STEP_WAIT;
-    } else if (!had_begun) {
+    } else if (client->stream->ended || !had_begun) {
         return STEP_DROP;
     }
     client->action.report.traffic = TRAFFIC_HTTP;

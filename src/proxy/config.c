@@ -22,6 +22,7 @@ static int load_route(const json_t *json, struct route *route)
     route->base = xstrdup(json_get_text_or_empty(json, "url"));
     route->key = json_get_bytes(json, "key");
     route->is_bearer = json_is_true(json_object_get(json, "bearer"));
+    route->takes_no_cap = json_is_true(json_object_get(json, "uncapped"));
     route->prices = json_incref(json_object_get(json, "prices"));
     json_get_strv(json, "headers", &route->headers);
     json_get_strv(json, "only", &route->only);

@@ -9,7 +9,7 @@
 struct route {
     char *name, *base;
     char *key; /* or NULL */
-    bool is_bearer;
+    bool is_bearer, takes_no_cap;
     struct strv headers, only; /* as in struct model */
     json_t *prices;
     const struct api *api;

@@ -63,6 +63,7 @@ static int add_model(struct routes *routes, const struct policy *policy, const s
     json_set_bytes(entry, "ca", model->ca);
     json_set_strv(entry, "headers", &model->headers);
     json_set_strv(entry, "only", &model->only);
+    json_object_set_new(entry, "uncapped", json_boolean(model->takes_no_cap));
     json_object_set(entry, "prices", model->prices ?: json_null());
     json_object_set_new(entry, "bearer",
                         json_boolean(model->is_bearer || api_is_bearer_variable(model->api, model->key.env)));

@@ -1,7 +1,7 @@
 """A scripted model that speaks all four APIs, streamed and not. It honours output caps, as a provider does."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from scripted_model import ScriptedModel, events_of
 
@@ -135,7 +135,7 @@ class Provider(ScriptedModel):
         asked = json.loads(request.body)
         turn = self.choose(asked)
         cut = turn.output > cap_of(asked)
-        turn = Turn(turn.text, turn.calls, turn.input or len(request.body) // 2, min(turn.output, cap_of(asked)), turn.cached)
+        turn = replace(turn, input=turn.input or len(request.body) // 2, output=min(turn.output, cap_of(asked)))
         self.billed.append(turn.input + turn.output)
         dialect = next(dialect for path, dialect in DIALECTS.items() if path in request.path)
         reply, events = dialect(turn, self.ids, cut)

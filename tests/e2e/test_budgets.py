@@ -119,6 +119,17 @@ def test_input_that_cannot_be_bounded_reserves_the_whole_context(box, provider):
     assert "provider_features" in box.call(box.asking("", "provider_features: [x], limits: {cost: 1}"), 125).stderr
 
 
+def test_a_models_usual_context_does_not_bound_its_input(box, provider):
+    program = "show('messages', body('messages', 'x' * 800000, cap=100))"
+    assert box.ask(program, "limits: {tokens: 210k}", status=124)[0][0] == 402
+
+
+def test_a_server_that_takes_no_cap_needs_room_for_the_longest_reply(box, provider):
+    box.ask("show('responses')", "limits: {tokens: 130k}", "openai: {uncapped: true}")
+    box.ask("show('responses')", "limits: {tokens: 120k}", "openai: {uncapped: true}", status=124)
+    assert ["max_output_tokens" in asked for asked in provider.bodies] == [False]
+
+
 def test_an_unpriced_model_is_refused_with_the_line_to_add(box, provider):
     program = "show('chat', body('chat', model='novel', cap=100))"
     assert box.ask(program, "limits: {cost: 1}", status=125)[0][0] == 402 and not provider.requests

@@ -24,7 +24,8 @@ tar czf site/npm/tiny.tgz package; echo from-fetch >site/page
 FETCH = """cd /tmp; git clone -q URL/repo.git; git -C repo log --format=%s
 python3 -m pip install -q --disable-pip-version-check --target lib --index-url URL/simple tiny
 PYTHONPATH=lib python3 -c 'import tiny'
-npm install --silent --fetch-retries=0 --no-audit --no-update-notifier --registry URL/npm tiny; node -e 'require("tiny")'
+npm install --silent --fetch-retries=0 --no-audit --no-update-notifier --registry URL/npm tiny
+node -e 'require("tiny")'
 node -e 'fetch("URL/page").then(r => r.text()).then(t => console.log(t.trim()))'
 node -e 'fetch("https://other.example.test/").catch(e => console.log("refused"))'
 mkdir -p apt/lists/partial; echo 'deb [trusted=yes] URL/apt ./' >apt/sources; : >apt/status

@@ -47,6 +47,7 @@ STRIPPED = [
     ("chat", {"tools": [OWN, {"type": "browser_search"}]}, "browser_search"),
     ("responses", {"tools": [OWN, {"type": "web_search"}]}, "web_search"),
     ("responses", {"tools": [OWN, {"type": "code_interpreter"}]}, "code_interpreter"),
+    ("responses", {"tools": [OWN], "tool_choice": {"type": "file_search"}}, "file_search"),
     ("responses", {"tools": [{"type": "namespace", "tools": [OWN, {"type": "mcp", "server_url": FAR}]}]}, "mcp"),
     ("gemini", {"tools": [{"functionDeclarations": [OWN], "googleSearch": {}}]}, "googleSearch"),
     ("gemini", {"tools": {"urlContext": {}}}, "urlContext"),
@@ -71,8 +72,12 @@ def content(api, part):
 
 
 BY_URL = {"type": "image", "source": {"type": "url", "url": FAR}}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": {"type": "web_fetch_20250910"}}}
 REFUSED = [
     ("messages", content("messages", BY_URL)),
+    ("messages", content("messages", {"type": "web_fetch_tool_result", "content": {"content": BY_URL}})),
+    ("messages", content("messages", {"type": "compaction", "tool_changes": [ADDITION]})),
+    ("chat", body("chat", model="perplexity/sonar-pro")),
     ("messages", content("messages", {"type": "tool_result", "content": [BY_URL]})),
     ("messages", content("messages", {"type": "document", "source": {"type": "file", "file_id": "f"}})),
     ("chat", content("chat", {"type": "image_url", "image_url": {"url": FAR}})),
@@ -93,6 +98,25 @@ def test_what_would_make_the_provider_fetch_is_refused(box, provider):
 def test_the_query_cannot_carry_a_request(box, provider):
     box.ask("show('gemini', path='/v1beta/models/m:generateContent?tools.googleSearch=1&alt=sse')")
     assert provider.requests[0].path == "/v1beta/models/m:generateContent?alt=sse"
+
+
+def test_the_habits_of_local_servers(box, provider):
+    def chunk(name, **more):
+        call = {"index": 0, "id": name, "function": {"name": name, "arguments": {"for": name}}}
+        return sse({"choices": [{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}], **more})
+
+    events = chunk("Read") + chunk("Bash", usage={"prompt_tokens": 5, "completion_tokens": 6})
+    provider.answer = lambda handler, request: handler.send(200, events, {"Content-Type": "text/plain"})
+    program = "show('chat', body('chat', model='NousResearch/Hermes'), stream=True)"
+    [(status, text)] = box.ask(program, "tools: {deny: [Bash]}, limits: {tokens: 1M}")
+    assert status == 200 and '"name":"Read"' in text and '"name":"Bash"' not in text
+    assert box.json("show")["usage"]["tokens"] == 11
+
+
+def test_the_transcript_of_a_long_conversation_whose_start_changes(box, provider):
+    box.ask("for n in range(3): show('chat', body('chat', f'at {n}', *map(str, range(1000)), *['again'] * n))")
+    lines = box.cordon("log", "--transcript", "--json").stdout.splitlines()
+    assert [len(json.loads(line)["messages"]) for line in lines[::2]] == [1001, 2, 2]
 
 
 def test_only_listed_models(box, provider):

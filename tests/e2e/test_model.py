@@ -196,7 +196,8 @@ def test_each_api_gets_its_variables(box, model):
     program = """import os, urllib.request as web
 e = os.environ
 web.urlopen(web.Request(e['OPENAI_BASE_URL'] + '/responses', b'{}', {'Authorization': 'Bearer ' + e['OPENAI_API_KEY']}))
-web.urlopen(e['GOOGLE_GEMINI_BASE_URL'] + '/v1beta/models/m:generateContent?key=' + e['GEMINI_API_KEY'] + '&alt=sse', b'{}')
+query = '?key=' + e['GEMINI_API_KEY'] + '&alt=sse'
+web.urlopen(e['GOOGLE_GEMINI_BASE_URL'] + '/v1beta/models/m:generateContent' + query, b'{}')
 """
     box.python(program, "--model", "openai", "--model", "gemini")
     openai, gemini = model.requests

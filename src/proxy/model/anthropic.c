@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stdio.h>
+#include <sys/param.h>
 
 enum {
     IMAGE_TOKENS = 16384,        /* images are scaled down to well below this */
@@ -26,6 +27,11 @@ static const char *tool_feature(struct model_request *request, json_t *tool)
 {
     const char *type = word_in(tool, "type");
     note_caching(request, tool);
+    if (has_member(tool, "defer_loading")) {
+        AUTO_BUF struct buf text = {0};
+        json_add(&text, tool, 0);
+        request->largest_deferred = MAX(request->largest_deferred, text.length);
+    }
     request->weight.tokens += is_listed(type, CLIENT_TOOLS) ? BUILT_IN_TOOL_TOKENS : 0;
     return !has_member(tool, "type") || is_listed(type, "custom " CLIENT_TOOLS) ? NULL : type;
 }
@@ -64,6 +70,24 @@ static int vet_addition(struct model_request *request, const json_t *tool)
     return feature ? request_refuse(request, feature) : 0;
 }
 
+static int vet_block(struct model_request *request, json_t *block);
+
+/* The provider's own blocks can hold documents and tools, at any depth. */
+static int vet_within(struct model_request *request, json_t *value)
+{
+    const char *key;
+    json_t *member;
+    if (is_listed(word_in(value, "type"), "image document tool_addition"))
+        return vet_block(request, value);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (vet_within(request, json_array_get(value, i)) < 0)
+            return -1;
+    json_object_foreach (value, key, member)
+        if (vet_within(request, member) < 0)
+            return -1;
+    return 0;
+}
+
 static int vet_block(struct model_request *request, json_t *block)
 {
     const char *type = word_in(block, "type");
@@ -76,6 +100,8 @@ static int vet_block(struct model_request *request, json_t *block)
         request_explain_refusal(request, block, "content", word_in(block, "tool_use_id"));
     if (is_listed(type, "tool_result search_result"))
         return vet_blocks(request, json_object_get(block, "content"));
+    if (streq(type, "tool_reference")) /* it stands for the tool's definition */
+        request->weight.tokens += request->largest_deferred;
     if (is_listed(type, "text thinking redacted_thinking tool_use tool_reference tool_removal browser_state"))
         return 0;
     /* What the provider's tools found earlier makes it fetch nothing, but may stand for any amount of text.
@@ -83,7 +109,7 @@ static int vet_block(struct model_request *request, json_t *block)
     request->weight.unbounded = true;
     return has_suffix(type, "_tool_result") ||
                    is_listed(type, SERVER_CALLS " compaction mcp_tool_listing fallback")
-               ? 0
+               ? vet_within(request, block)
                : request_refuse(request, type);
 }
 
@@ -102,6 +128,15 @@ static int vet_message(struct model_request *request, json_t *message)
     return vet_blocks(request, json_object_get(message, "content"));
 }
 
+static bool has_tool(const json_t *json, const char *name)
+{
+    const json_t *tools = json_object_get(json, "tools");
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (streq(word_in(json_array_get(tools, i), "name"), name))
+            return true;
+    return !*name;
+}
+
 static int vet(struct model_request *request)
 {
     json_t *json = request->json;
@@ -109,6 +144,8 @@ static int vet(struct model_request *request)
     if (request_strip_items(request, json, "tools", tool_feature) < 0 ||
         request_strip_items(request, json_object_get(json, "context_management"), "edits", edit_feature) < 0)
         return -1;
+    if (request->stripped.count && !has_tool(json, word_in(json_object_get(json, "tool_choice"), "name")))
+        json_object_del(json, "tool_choice");
     if (!streq(word_in(json, "speed"), "standard"))
         request_strip_member(request, json, "speed", "speed");
     if (!streq(word_in(json, "service_tier"), "standard_only"))

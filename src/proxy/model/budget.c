@@ -79,8 +79,11 @@ static enum progress refuse(const struct claim *claim, uint64_t output, enum lim
 enum progress budget_reserve(struct claim *claim, struct task *task)
 {
     const struct price *price = &claim->price;
-    uint64_t wanted = !budget_is_set() ? 0 : MIN(claim->asked ?: price->most_output, (uint64_t)1 << 32);
-    uint64_t least = MIN(claim->least, wanted), cap = wanted;
+    uint64_t usual = claim->is_uncappable && !price->knows_most_output ? price->context : price->most_output;
+    uint64_t wanted = !budget_is_set()       ? 0
+                      : claim->is_uncappable ? usual
+                                             : MIN(claim->asked ?: usual, (uint64_t)1 << 32);
+    uint64_t least = claim->is_uncappable ? wanted : MIN(claim->least, wanted), cap = wanted;
     enum limit limit = obstacle(claim, least, spent);
     if (limit != LIMIT_COUNT)
         return refuse(claim, least, limit);
@@ -96,11 +99,11 @@ enum progress budget_reserve(struct claim *claim, struct task *task)
     if (limit != LIMIT_COUNT) {
         cap = most_that_fits(claim, least, wanted);
         limit = obstacle(claim, cap + 1, spent);
-    } else if (wanted && !claim->asked && !price->knows_most_output) {
+    } else if (wanted && !claim->asked && !price->knows_most_output && !claim->is_uncappable) {
         limit = config.limits.of[LIMIT_TOKENS] != UNLIMITED ? LIMIT_TOKENS : LIMIT_COST;
     }
     claim->clamped_by = limit;
-    claim->cap = cap;
+    claim->cap = claim->is_uncappable ? 0 : cap;
     claim->worst = worst_case(claim, cap);
     claim->reserved = amount_of(claim, &claim->worst);
     claim->is_open = true;

@@ -18,6 +18,7 @@ struct claim {
     uint64_t input;        /* the most that it can be */
     uint64_t asked, least; /* output tokens; `asked` is 0 if the request has no cap */
     bool writes_cache, writes_long_cache;
+    bool is_uncappable; /* its server refuses a cap, so all that the model can say is reserved */
 
     uint64_t cap;          /* to send; 0 to leave the request as it is */
     enum limit clamped_by; /* LIMIT_COUNT if the cap is the request's own, or the model's */

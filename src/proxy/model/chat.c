@@ -99,12 +99,22 @@ static int on_whole(struct reply *reply, json_t *body)
     return 0;
 }
 
+static bool is_fresh(const struct reply *reply, const char *id)
+{
+    for (size_t i = 0; i < reply->call_count; i++)
+        if (!*id || streq(reply->calls[i]->id, id))
+            return false;
+    return true;
+}
+
 /* An open call is {"first": the members seen so far, "name": ..., "pieces": [...]}. */
 static int gather(struct reply *reply, const char *key, json_t *piece)
 {
     const json_t *function = function_of(piece);
     /* A client would add it to a call that has had its verdict. */
-    if (reply->call_count || !json_is_object(piece))
+    bool is_late = !json_object_get(reply->open, key) &&
+                   (streq(key, LEGACY_CALL) ? reply->call_count > 0 : !is_fresh(reply, word_in(piece, "id")));
+    if (is_late || !json_is_object(piece))
         return fail("a piece of a tool call is malformed, or comes after the end");
     if (!json_object_get(reply->open, key))
         json_object_set_new(reply->open, key, json_pack("{s:{}}", "first"));
@@ -116,8 +126,12 @@ static int gather(struct reply *reply, const char *key, json_t *piece)
     json_set_text(open, "name", name);
     if (strlen(name) > 1024)
         return fail("a tool's name is too long");
-    return reply_append(open, "pieces",
-                        json_object_get(function, "arguments") ?: json_object_get(function, "input"));
+    json_t *more = json_object_get(function, "arguments") ?: json_object_get(function, "input");
+    AUTO_BUF struct buf text = {0};
+    if (json_is_object(more))
+        json_add(&text, more, 0);
+    json_auto_t *as_text = text.length ? json_string(text.data) : json_incref(more);
+    return reply_append(open, "pieces", as_text);
 }
 
 static int gather_all(struct reply *reply, json_t *delta)

@@ -48,8 +48,9 @@ static int prepare(struct model_request *request)
     /* countTokens may wrap a whole request. */
     json_t *inner = json_object_get(request->json, "generateContentRequest");
     if (json_is_object(inner)) {
-        json_auto_t *outer = request->json;
-        request->json = json_incref(inner);
+        json_incref(inner);
+        json_decref(request->json);
+        request->json = inner;
         request->changed = request->is_wrapped = true;
         if (to_camel_case(request, inner) < 0)
             return -1;

@@ -95,8 +95,10 @@ static void make_claim(struct inference *inference, const struct route *route)
         if (has_suffix(headers->items[i], "-beta"))
             buf_puts(&context, headers->items[i + 1]);
     uint64_t bound = measure_request(request, context.data, &inference->footprint, &news);
-    claim->input = bound == INPUT_UNBOUNDED && !budget_is_set() ? 0 : MIN(bound, claim->price.context);
-    claim->input = bound != INPUT_UNBOUNDED && !claim->price.knows_context ? bound : claim->input;
+    /* A beta such as context-1m-2025-08-07 widens the window. */
+    uint64_t window = MAX(claim->price.context, strstr(context.data, "context-1m") ? 1000000 : 0);
+    claim->input = bound != INPUT_UNBOUNDED ? bound : budget_is_set() ? window : 0;
+    claim->is_uncappable = route->takes_no_cap;
     claim->asked = request->cap;
     claim->least = request->least_cap;
     claim->writes_cache = request->writes_cache;
@@ -198,9 +200,11 @@ bool inference_on_head(struct inference *inference, const struct http_message *r
     inference->status = reply->status;
     if (inference->is_free || reply->status / 100 != 2)
         return false;
+    const char *type = http_header(reply, "content-type") ?: "";
     inference->reply = (struct reply){
         .dialect = inference->request.dialect,
-        .is_stream = strcasestr(http_header(reply, "content-type") ?: "", "text/event-stream") != NULL,
+        .is_stream = strcasestr(type, "text/event-stream") ||
+                     (inference->request.wants_stream && !strcasestr(type, "json")),
         .wants_usage = inference->request.wants_usage,
     };
     reply_start(&inference->reply);

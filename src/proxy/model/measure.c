@@ -8,6 +8,7 @@
 enum {
     REQUEST_TOKENS = 64, /* what a provider wraps around any request */
     MOST_ITEMS = 4096,
+    MOST_WRITTEN = 100000,
 };
 
 struct item {
@@ -23,8 +24,6 @@ struct survey {
 };
 
 static struct footprint known[32];
-static uint64_t
-    written[1 << 16]; /* hashes of what the transcript has; one that is overwritten is only written again */
 
 /* Keyed, so that an agent cannot make two texts collide. */
 static uint64_t hash_of(uint64_t before, const struct buf *text)
@@ -40,13 +39,22 @@ static uint64_t hash_of(uint64_t before, const struct buf *text)
     return hash;
 }
 
-/* Returns whether it is new. */
+/* Returns how often it was in the set before. */
+static json_int_t count_in(json_t *set, uint64_t hash)
+{
+    json_int_t count = json_integer_value(json_object_getn(set, (const char *)&hash, sizeof hash));
+    json_object_setn_new_nocheck(set, (const char *)&hash, sizeof hash, json_integer(count + 1));
+    return count;
+}
+
+/* Returns whether the transcript lacks it. What is forgotten is only written again. */
 static bool mark_written(uint64_t hash)
 {
-    uint64_t *slot = &written[hash % COUNT(written)];
-    bool is_new = *slot != hash;
-    *slot = hash;
-    return is_new;
+    static json_t *written;
+    written = written ?: json_object();
+    if (json_object_size(written) > MOST_WRITTEN)
+        json_object_clear(written);
+    return count_in(written, hash) == 0;
 }
 
 static void spell(const struct survey *survey, json_t *value, struct buf *text)
@@ -68,18 +76,20 @@ static void survey_messages(struct survey *survey, json_t *list, struct buf *new
     size_t count = json_is_array(list) ? json_array_size(list) : list != NULL, kept = 0;
     survey->messages = xcalloc(count + 1, sizeof *survey->messages);
     survey->message_count = count;
+    json_auto_t *seen = json_object(); /* the same words twice in a conversation are two messages */
     buf_puts(news, ",\"messages\":[");
     for (size_t i = 0; i < count; i++) {
         const struct weight *weight = &survey->request->messages[i];
         spell(survey, json_array_get(list, i) ?: list, &text);
+        uint64_t own = hash_of(0, &text);
         survey->messages[i] = (struct item){
-            .hash = hash_of(i ? survey->messages[i - 1].hash : 0, &text),
+            .hash = hash_of(i ? survey->messages[i - 1].hash : 0, &(struct buf){(char *)&own, sizeof own, 0}),
             .tokens = weight->unbounded
                           ? INPUT_UNBOUNDED
                           : text.length - MIN(text.length, weight->media_bytes) + weight->tokens,
             .is_deferred = strstr(text.data, "\"defer_loading\":true") != NULL,
         };
-        if (!mark_written(survey->messages[i].hash) && kept == i) {
+        if (!mark_written(own + (uint64_t)count_in(seen, own))) {
             kept++;
             continue;
         }

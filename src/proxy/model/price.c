@@ -50,7 +50,6 @@ struct price price_find(json_t *own, json_t *shipped, const char *model)
         .rates = {rates_in(entry), rates_in(longer ?: entry)},
         .long_above = json_get_number(longer, "above"),
         .context = context ?: UNKNOWN_CONTEXT,
-        .knows_context = context != 0,
         .most_output = most_output ?: UNKNOWN_MOST_OUTPUT,
         .knows_most_output = most_output != 0,
     };

@@ -9,7 +9,7 @@ struct price {
         rates[2]; /* for a million tokens; the second is for a request whose input passes `long_above` */
     uint64_t long_above;
     uint64_t context, most_output; /* with cautious values where they are not known */
-    bool knows_context, knows_most_output;
+    bool knows_most_output;
 };
 
 /* `own` are the policy's prices for the model's server, and `shipped` cordon's. Each maps a name to a price.

@@ -179,6 +179,7 @@ int reply_end(struct reply *reply)
         /* Some servers leave out the last blank line. */
         if (reply_feed(reply, "\n\n", 2) < 0)
             return -1;
+        reply->is_over |= has_member(reply->notes, "finished"); /* or "[DONE]" */
         return json_object_size(reply->open) ? fail("it ended in the middle of a tool call") : 0;
     }
     json_auto_t *body = model_parse(reply->whole.data, reply->whole.length, NULL);

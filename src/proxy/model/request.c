@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 
 enum {
@@ -154,6 +155,20 @@ static int vet_messages(struct model_request *request)
     return 0;
 }
 
+/* Some models do, whatever tools they are given. */
+static bool browses(const char *model)
+{
+    AUTO_STRV struct strv words = {0};
+    strv_split(&words, strrchr(model, '/') ?: model, "/-_.:");
+    STRV_FOR_EACH (word, &words) {
+        for (char *at = *word; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        if (is_listed(*word, "search research online sonar compound"))
+            return true;
+    }
+    return false;
+}
+
 int request_vet(struct model_request *request, const struct buf *body)
 {
     const struct dialect *dialect = request->dialect;
@@ -167,9 +182,8 @@ int request_vet(struct model_request *request, const struct buf *body)
     if (!request->model && has_member(request->json, "model") && !*word_in(request->json, "model"))
         return fail("'model' is not a name");
     request->model = request->model ?: xstrdup(word_in(request->json, "model"));
-    /* These browse, whatever tools they are given. */
-    bool browses = strcasestr(request->model, "search") || strcasestr(request->model, ":online");
-    if ((browses && request_refuse(request, "search_model") < 0) ||
+    request->wants_stream = json_is_true(json_object_get(request->json, "stream"));
+    if ((browses(request->model) && request_refuse(request, "search_model") < 0) ||
         (dialect->prepare && dialect->prepare(request) < 0) || request_vet_members(request) < 0 ||
         dialect->vet(request) < 0)
         return -1;

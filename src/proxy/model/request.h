@@ -26,10 +26,11 @@ struct model_request {
     bool is_wrapped; /* `json` came inside Gemini's generateContentRequest */
     struct strv stripped;
     uint64_t cap, least_cap; /* of output tokens; `cap` is 0 if none was asked for */
-    bool writes_cache, writes_long_cache, wants_usage;
-    struct weight weight;    /* of what is being vetted; afterwards, of all but the messages */
-    struct weight *messages; /* one each */
-    unsigned status;         /* to refuse with */
+    bool writes_cache, writes_long_cache, wants_usage, wants_stream;
+    uint64_t largest_deferred; /* the bytes of a tool whose definition is loaded later */
+    struct weight weight;      /* of what is being vetted; afterwards, of all but the messages */
+    struct weight *messages;   /* one each */
+    unsigned status;           /* to refuse with */
 };
 
 /* The first three members are the caller's to set, and `model` too if the body does not name it. */

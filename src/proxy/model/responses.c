@@ -57,6 +57,12 @@ static int vet_message(struct model_request *request, json_t *item)
 static int vet(struct model_request *request)
 {
     json_t *json = request->json, *reasoning = json_object_get(json, "reasoning");
+    json_t *choice = json_object_get(json, "tool_choice");
+    if (request_strip_items(request, choice, "tools", tool_feature) < 0)
+        return -1;
+    if (json_is_object(choice) &&
+        !is_listed(word_in(choice, "type"), "allowed_tools function custom shell " CLIENT_TOOLS))
+        request_strip_member(request, json, "tool_choice", word_in(choice, "type"));
     openai_vet_tier(request);
     if (!streq(word_in(reasoning, "mode"), "standard"))
         request_strip_member(request, reasoning, "mode", "reasoning.mode");
