@@ -45,7 +45,7 @@ static void judge(const struct role *role, const struct question *question, stru
     const struct rule *rule = rules_decide(&role->network, question, &denial);
     answer->verdict = !rule                                                             ? "no"
                       : !question->method && (rule->methods.count || rule->paths.count) ? "in part"
-                      : rule->ask                                                       ? "with approval"
+                      : rules_ask(&role->network, question)                             ? "with approval"
                                                                                         : "yes";
     if (!rule) {
         buf_printf(&answer->why, "%s. To allow it: --allow %s", last_error()->message,

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "record/approval.h"
 #include "record/index.h"
 #include "run/settle.h"
 
@@ -108,6 +109,10 @@ static int ps(const struct arguments *arguments)
            "CHANGES");
     for (size_t i = 0; i < json_array_size(runs); i++)
         print_row(json_array_get(runs, i));
+    json_auto_t *waiting = json_array();
+    if (approvals_list(&state, waiting) == 0 && json_array_size(waiting) && fflush(stdout) == 0)
+        say("run %s waits for your approval. See: cordon approvals",
+            json_get_text_or_empty(json_array_get(waiting, 0), "run"));
     return 0;
 }
 

@@ -85,6 +85,24 @@ static bool is_within_one_of(const struct rule *rule, const struct rules *bounds
     return false;
 }
 
+static bool has_asking_rule(const struct rules *rules, const struct rule *bound)
+{
+    RULES_FOR_EACH (rule, rules)
+        if (rule->ask && rule_is_within(bound, rule))
+            return true;
+    return false;
+}
+
+/* Any rule that asks has its way, so the role may keep the ceiling's beside a wider one. */
+static const struct rule *unkept_asking(const struct rule *rule, const struct role *role,
+                                        const struct role *ceiling)
+{
+    RULES_FOR_EACH (bound, &ceiling->network)
+        if (bound->ask && !rule->ask && rules_overlap(rule, bound) && !has_asking_rule(&role->network, bound))
+            return bound;
+    return NULL;
+}
+
 static bool has_port(const struct ports *ports, const struct port *port)
 {
     for (size_t i = 0; i < ports->count; i++) {
@@ -106,6 +124,11 @@ static int check_network(const struct policy *policy)
         if (bound && !is_within_one_of(rule, &ceiling->network)) {
             fail("the rule for %s allows more than any rule there", rule_target(rule).text);
             return exceeds(rule->origin, bound);
+        }
+        const struct rule *asking = unkept_asking(rule, role, ceiling);
+        if (asking) {
+            fail("the rule for %s allows without approval what needs it there", rule_target(rule).text);
+            return exceeds(rule->origin, asking->origin);
         }
     }
     for (size_t i = 0; port_bound && i < role->ports.count; i++) {
@@ -168,7 +191,9 @@ static void add_items(struct role *role, const struct role *ceiling, const char 
                       const struct strv *from)
 {
     STRV_FOR_EACH (item, from) {
-        strv_add_once(to, *item);
+        if (strv_contains(to, *item))
+            continue;
+        strv_add(to, *item);
         role_note(role, key, *item, role_origin(ceiling, key, *item));
     }
 }

@@ -80,6 +80,16 @@ bool rule_is_within(const struct rule *rule, const struct rule *bound)
     return true;
 }
 
+bool rules_overlap(const struct rule *one, const struct rule *other)
+{
+    bool shares_method = !one->methods.count || !other->methods.count;
+    STRV_FOR_EACH (method, &one->methods)
+        shares_method |= strv_contains(&other->methods, *method);
+    return shares_method &&
+           (rule_covers(one, &other->endpoint) || rule_covers(other, &one->endpoint) ||
+            (one->is_wildcard && other->is_wildcard && endpoint_equal(&one->endpoint, &other->endpoint)));
+}
+
 bool rules_inspect(const struct rules *rules, const struct endpoint *endpoint)
 {
     RULES_FOR_EACH (rule, rules)
@@ -107,11 +117,17 @@ static void describe_allowance(struct buf *out, const struct rule *rule)
                *paths ? paths : "any path", rule->credential.header ? ", over HTTPS" : "");
 }
 
-/* The narrower rule wins, and of two alike, the one that asks. */
+bool rules_ask(const struct rules *rules, const struct question *question)
+{
+    RULES_FOR_EACH (rule, rules)
+        if (rule->ask && rule_covers(rule, question->endpoint) && allows_request(rule, question))
+            return true;
+    return false;
+}
+
 static unsigned precedence(const struct rule *rule)
 {
-    return (rule->credential.header ? 16U : 0U) + (rule->is_wildcard ? 0U : 8U) +
-           (rule->address.is_address ? 4U : 0U) + (rule_inspects(rule) ? 2U : 0U) + rule->ask;
+    return (rule->credential.header ? 4U : 0U) + (rule->is_wildcard ? 0U : 2U) + rule->address.is_address;
 }
 
 const struct rule *rules_decide(const struct rules *rules, const struct question *question,

@@ -37,6 +37,8 @@ bool rule_covers(const struct rule *rule, const struct endpoint *endpoint);
 bool rule_inspects(const struct rule *rule);
 /* Whether `rule` allows nothing that `bound` does not. */
 bool rule_is_within(const struct rule *rule, const struct rule *bound);
+/* Whether some request might be allowed by both. Paths are not compared. */
+bool rules_overlap(const struct rule *one, const struct rule *other);
 json_t *rule_to_json(const struct rule *rule);
 /* All but the source of the credential's key. Describes its error. */
 int rule_from_json(const json_t *json, struct rule *rule);
@@ -57,6 +59,8 @@ struct question {
 };
 
 bool rules_inspect(const struct rules *rules, const struct endpoint *endpoint);
+/* Whether any rule that allows it needs a human's approval. */
+bool rules_ask(const struct rules *rules, const struct question *question);
 /* The rule that allows it. Else NULL, with `*denial` set and the reason described in words for the agent. */
 const struct rule *rules_decide(const struct rules *rules, const struct question *question,
                                 enum denial *denial);

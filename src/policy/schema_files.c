@@ -72,8 +72,8 @@ static int check_not_from_project(const struct node *word, bool is_program)
     const char *project = reading_of(word)->source->project;
     AUTO_FREE char *found = project && is_program ? find_on_path(word->text) : NULL;
     AUTO_FREE char *real = found ? realpath(found, NULL) : NULL;
-    if (!project ||
-        !(strstr(word->text, project) || path_below(found ?: "", project) || path_below(real ?: "", project)))
+    if (!project || !(strstr(word->text, project) || strstr(word->text, "CLAUDE_PROJECT_DIR") ||
+                      path_below(found ?: "", project) || path_below(real ?: "", project)))
         return 0;
     node_fail(word, "this would run something in the project without its being trusted");
     return fail_remedy("Name the file as a word of its own, such as ./scripts/name.");

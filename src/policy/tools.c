@@ -12,10 +12,14 @@ static const char *match(const struct strv *patterns, const char *name)
     return NULL;
 }
 
-static bool leaves_out(const struct role *role, const char *name)
+/* A layer that asks about a tool has allowed it, but the ceiling's asking grants a role nothing. */
+static bool leaves_out(const struct policy *policy, const struct role *layer, const char *name)
 {
-    return role_origin(role, "tools.allow", NULL) && !match(&role->tools.allow, name) &&
-           !match(&role->tools.ask, name);
+    STRV_FOR_EACH (pattern, &layer->tools.ask)
+        if (fnmatch(*pattern, name, FNM_CASEFOLD) == 0 &&
+            (layer == &policy->ceiling || !is_from_ceiling(role_origin(layer, "tools.ask", *pattern))))
+            return false;
+    return role_origin(layer, "tools.allow", NULL) && !match(&layer->tools.allow, name);
 }
 
 enum tool_verdict policy_judge_tool(const struct policy *policy, const char *name, bool with_origin,
@@ -27,9 +31,9 @@ enum tool_verdict policy_judge_tool(const struct policy *policy, const char *nam
     if (denied) {
         buf_printf(why, "the role denies the tools named %s", denied);
         origin = role_origin(role, "tools.deny", denied);
-    } else if (leaves_out(role, name) || leaves_out(&policy->ceiling, name)) {
+    } else if (leaves_out(policy, role, name) || leaves_out(policy, &policy->ceiling, name)) {
         buf_puts(why, "it is not among the tools that the role allows");
-        origin = role_origin(leaves_out(role, name) ? role : &policy->ceiling, "tools.allow", NULL);
+        origin = role_origin(leaves_out(policy, role, name) ? role : &policy->ceiling, "tools.allow", NULL);
     } else if (asked) {
         buf_printf(why, "the role needs approval for the tools named %s", asked);
         origin = role_origin(role, "tools.ask", asked);

@@ -1,6 +1,7 @@
 #include "proxy/clearance.h"
 
 #include "base/digest.h"
+#include "base/text.h"
 #include "proxy/config.h"
 
 #include <sys/param.h>
@@ -27,7 +28,9 @@ static enum step await_verdict(struct client *client)
 /* An approval is for this very request, so all of it is in what the human sees, or in a digest there. */
 static void add_contents(json_t *errand, const struct http_message *request)
 {
-    AUTO_FREE char *start = xstrndup(request->body.data ?: "", MIN(request->body.length, MOST_SHOWN));
+    AUTO_BUF struct buf start = {0};
+    text_add_visible(&start, request->body.data ?: "", MIN(request->body.length, MOST_SHOWN),
+                     TEXT_KEEP_LAYOUT);
     json_t *headers = json_array();
     for (size_t i = 0; i < request->headers.count; i += 2) {
         AUTO_FREE char *line = xformat("%s: %s", request->headers.items[i], request->headers.items[i + 1]);
@@ -36,7 +39,7 @@ static void add_contents(json_t *errand, const struct http_message *request)
     json_object_set_new(errand, "headers", headers);
     if (request->body.length == 0)
         return;
-    json_set_text(errand, "body_start", start);
+    json_set_text(errand, "body_start", start.data);
     json_set_number(errand, "body_bytes", request->body.length);
     json_set_text(errand, "body_digest", digest_of(request->body.data, request->body.length).text);
 }
@@ -54,7 +57,7 @@ enum step clearance_seek(struct client *client, const char *url, bool ask,
     }
     if (*report->model_name)
         json_set_text(client->errand, "model", report->model_name);
-    if (url && ask)
+    if (url)
         add_contents(client->errand, &client->request);
     client->needs_approval = ask;
     client->then = then;

@@ -4,12 +4,17 @@
 
 #include <stdio.h>
 
-static struct inquiry *open_inquiries[PROXY_MOST_QUESTIONS];
+/* A place is kept until its verdict comes, even if nobody waits for that. So the supervisor's writes never
+ * block. */
+static struct place {
+    int32_t number; /* 0 if it is free */
+    struct inquiry *inquiry;
+} places[PROXY_MOST_QUESTIONS];
 
-static struct inquiry **place_of(const struct inquiry *inquiry)
+static struct place *place_of(int32_t number)
 {
-    FOR_EACH (place, open_inquiries)
-        if (*place == inquiry)
+    FOR_EACH (place, places)
+        if (place->number == number)
             return place;
     return NULL;
 }
@@ -35,13 +40,8 @@ static int send_question(int32_t number, const struct subject *subject)
 
 static void close_inquiry(struct inquiry *inquiry)
 {
-    bool was_full = !place_of(NULL);
-    if (inquiry->number)
-        *place_of(inquiry) = NULL;
     free(inquiry->refusal);
     *inquiry = (struct inquiry){0};
-    if (was_full)
-        tasks_announce(NEWS_ANSWER);
 }
 
 enum progress question_ask(struct inquiry *inquiry, const struct subject *subject, struct task *task)
@@ -52,7 +52,7 @@ enum progress question_ask(struct inquiry *inquiry, const struct subject *subjec
         close_inquiry(inquiry);
         return verdict;
     }
-    struct inquiry **place = inquiry->number ? NULL : place_of(NULL);
+    struct place *place = inquiry->number ? NULL : place_of(0);
     if (!inquiry->number && !place)
         task->awaited |= NEWS_ANSWER;
     if (!place)
@@ -61,25 +61,30 @@ enum progress question_ask(struct inquiry *inquiry, const struct subject *subjec
     if (send_question(last_number, subject) < 0)
         return PROGRESS_FAILED;
     *inquiry = (struct inquiry){.number = last_number, .task = task};
-    *place = inquiry;
+    *place = (struct place){last_number, inquiry};
     return PROGRESS_WAITING;
 }
 
 void question_withdraw(struct inquiry *inquiry)
 {
-    if (inquiry->number && !inquiry->is_answered)
+    if (inquiry->number && !inquiry->is_answered) {
+        place_of(inquiry->number)->inquiry = NULL;
         message_send(PROXY_CHANNEL_FD, PROXY_WITHDRAWAL, inquiry->number);
-    if (inquiry->number)
-        close_inquiry(inquiry);
+    }
+    close_inquiry(inquiry);
 }
 
 void question_on_verdict(const struct message *message)
 {
-    FOR_EACH (place, open_inquiries) {
-        if (*place && (*place)->number == message->value && !(*place)->is_answered) {
-            (*place)->is_answered = true;
-            (*place)->refusal = message->length ? xstrdup(message->body) : NULL;
-            task_wake((*place)->task);
-        }
+    struct place *place = place_of(message->value);
+    if (!place)
+        return;
+    if (!place_of(0))
+        tasks_announce(NEWS_ANSWER);
+    if (place->inquiry) {
+        place->inquiry->is_answered = true;
+        place->inquiry->refusal = message->length ? xstrdup(message->body) : NULL;
+        task_wake(place->inquiry->task);
     }
+    *place = (struct place){0};
 }

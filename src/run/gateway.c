@@ -124,6 +124,7 @@ int gateway_listen(struct gateway *gateway, int port, int listener)
         gateway->listener = take_fd(&fd);
         return 0;
     }
+    fcntl(gateway->channel, F_SETFL, O_NONBLOCK); /* from now on, the supervisor has limits to keep */
     return port == PROXY_OWN_PORT && open_transcript(gateway) < 0
                ? -1
                : hand_over(gateway, PROXY_LISTEN, port, take_fd(&fd));

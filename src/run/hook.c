@@ -63,7 +63,8 @@ static enum hook_verdict read_json(const json_t *json, struct buf *reason)
     const json_t *decisions[] = {
         json_object_get(json, "decision"), json_object_get(json, "permissionDecision"),
         json_object_get(specific, "permissionDecision"), json_object_get(specific, "decision")};
-    enum hook_verdict verdict = json_is_false(json_object_get(json, "continue")) ? HOOK_REFUSES : HOOK_ALLOWS;
+    bool goes_on = json_is_true(json_object_get(json, "continue") ?: json_true());
+    enum hook_verdict verdict = goes_on && json_is_object(specific ?: json) ? HOOK_ALLOWS : HOOK_REFUSES;
     FOR_EACH (decision, decisions)
         verdict = verdict_of(*decision) > verdict ? verdict_of(*decision) : verdict;
     if (verdict != HOOK_REFUSES && json_is_object(json_object_get(specific, "updatedInput"))) {
@@ -75,24 +76,38 @@ static enum hook_verdict read_json(const json_t *json, struct buf *reason)
     return verdict;
 }
 
-/* Plain words are a hook's own chatter, as in Claude Code. What might have been meant as JSON must be that.
- */
+/* Plain words are a hook's own chatter, as in Claude Code, unless a line begins with a decision. */
+static enum hook_verdict read_words(const char *text, struct buf *reason)
+{
+    enum hook_verdict verdict = HOOK_ALLOWS;
+    AUTO_STRV struct strv lines = {0};
+    strv_split(&lines, text, "\r\n");
+    STRV_FOR_EACH (line, &lines) {
+        const char *start = *line + strspn(*line, " \t");
+        AUTO_FREE char *word = xstrndup(start, strcspn(start, " \t:,.!"));
+        bool refuses = strcasecmp(word, "deny") == 0 || strcasecmp(word, "block") == 0;
+        if (verdict == HOOK_REFUSES || !(refuses || strcasecmp(word, "ask") == 0))
+            continue;
+        verdict = refuses ? HOOK_REFUSES : HOOK_ASKS;
+        buf_resize(reason, 0);
+        add_trimmed(reason, start + strlen(word) + strspn(start + strlen(word), ":,.!"));
+    }
+    return verdict;
+}
+
+/* What might have been meant as JSON must be that. */
 static enum hook_verdict read_output(int fd, struct buf *reason)
 {
     AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf word = {0};
     bool is_whole = lseek(fd, 0, SEEK_SET) == 0 && read_all(fd, &text, MOST_OUTPUT) == 0;
     json_auto_t *json = json_parse_object(buf_text(&text), text.length);
-    add_trimmed(&word, text.data);
     if (is_whole && json)
         return read_json(json, reason);
-    if (!is_whole || memchr(text.data, '{', text.length) || strchr("\"", *buf_text(&word) ?: ' ')) {
-        buf_puts(reason, "it printed something that is not one JSON object");
-        return HOOK_REFUSES;
-    }
-    return strcasecmp(word.data, "deny") == 0 || strcasecmp(word.data, "block") == 0 ? HOOK_REFUSES
-           : strcasecmp(word.data, "ask") == 0                                       ? HOOK_ASKS
-                                                                                     : HOOK_ALLOWS;
+    if (is_whole && strlen(text.data) == text.length && !strchr(text.data, '{') &&
+        text.data[strspn(text.data, "[ \t\r\n")] != '"')
+        return read_words(text.data, reason);
+    buf_puts(reason, "it printed something that is not one JSON object");
+    return HOOK_REFUSES;
 }
 
 enum hook_verdict hook_finish(struct hook_run *hook, struct buf *reason)

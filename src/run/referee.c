@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "run/halt.h"
 #include "run/run.h"
 
 #include <sys/param.h>
@@ -13,6 +14,7 @@
 enum {
     MOST_LOGGED = 1024, /* of an input; the transcript has it all */
     MOST_TOLD = 200,
+    MOST_REASON = 600,
 };
 
 static const struct role *role_of(const struct run *run)
@@ -61,11 +63,15 @@ static void conclude(struct run *run, struct matter *matter, const char *refusal
     if (log_matter(run, "verdict", matter, fields) < 0)
         refusal = refusal ?: "it could not be logged";
     run->referee.refused_calls += refusal && matter->event == HOOK_TOOL_CALL;
-    if (matter->number)
-        message_send_body(run->gateway.channel, PROXY_VERDICT, matter->number, refusal,
-                          refusal ? strnlen(refusal, 1000) : 0);
-    else
-        run->referee.own_refusal = refusal ? xstrdup(refusal) : NULL;
+    if (!matter->number && refusal && !run->referee.own_refusal)
+        run->referee.own_refusal = xstrdup(refusal);
+    size_t length = refusal ? strnlen(refusal, MOST_REASON) : 0;
+    if (matter->number &&
+        message_send_body(run->gateway.channel, PROXY_VERDICT, matter->number, refusal, length) < 0 &&
+        errno == EAGAIN) {
+        fail("the proxy has stopped listening");
+        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
+    }
     forget(run, matter);
 }
 
@@ -144,20 +150,30 @@ static const struct hook *next_hook(const struct run *run, struct matter *matter
     return matter->next_hook < hooks->count ? &hooks->items[matter->next_hook] : NULL;
 }
 
+/* After a run, every hook has its turn: one of the user's must not keep the administrator's from running. */
+static void on_hook_refusal(struct run *run, struct matter *matter, const char *refusal)
+{
+    if (matter->event != HOOK_AFTER_RUN)
+        conclude(run, matter, refusal);
+    else if (!run->referee.own_refusal)
+        run->referee.own_refusal = xstrdup(refusal);
+}
+
 static void take_step(struct run *run, struct matter *matter)
 {
     const struct hook *hook = next_hook(run, matter);
     if (*matter->approval && clock_now() >= matter->expires) {
         conclude(run, matter, "it needs a human's approval, and none came in time");
     } else if (!hook && !matter->why_ask) {
-        conclude(run, matter, NULL);
+        conclude(run, matter, matter->number ? NULL : run->referee.own_refusal);
     } else if (!hook && !*matter->approval) {
         ask_human(run, matter);
     } else if (hook && !run->referee.in_hook) {
         AUTO_FREE char *cause =
             start_hook(run, matter, hook) < 0 ? xformat("a hook failed: %s", last_error()->message) : NULL;
+        matter->next_hook += cause != NULL;
         if (cause)
-            conclude(run, matter, cause);
+            on_hook_refusal(run, matter, cause);
         else
             run->referee.in_hook = matter;
     }
@@ -173,7 +189,7 @@ static void finish_hook(struct run *run)
         xformat("the hook %s %s%s%s", path_name(hook->command.items[0]),
                 verdict == HOOK_ASKS ? "asks for it" : "refused it", reason.length ? ": " : "", reason.data);
     if (verdict == HOOK_REFUSES || (verdict == HOOK_ASKS && matter->event == HOOK_AFTER_RUN))
-        conclude(run, matter, words);
+        on_hook_refusal(run, matter, words);
     else if (verdict == HOOK_ASKS && !matter->why_ask)
         matter->why_ask = TAKE(words);
 }
@@ -328,6 +344,11 @@ static void take_visitor(struct run *run)
         message_send(caller, APPROVAL_TAKEN, 0);
 }
 
+static bool is_switched_off(const struct run *run)
+{
+    return live_read(run->note).kill.kind || halt_check(&run->state) < 0;
+}
+
 int referee_hold(struct run *run, enum hook_event event)
 {
     struct referee *referee = &run->referee;
@@ -337,6 +358,7 @@ int referee_hold(struct run *run, enum hook_event event)
         return 0;
     json_add(&record, run->record.json, JSON_ENSURE_ASCII);
     add_matter(run, event, "run", &record);
+    bool was_switched_off = is_switched_off(run);
     for (referee_advance(run); referee->matters; referee_advance(run)) {
         struct pollfd watch[] = {{.fd = run->signals, .events = POLLIN},
                                  {.fd = run->exec_listener, .events = POLLIN},
@@ -347,7 +369,7 @@ int referee_hold(struct run *run, enum hook_event event)
             take_visitor(run);
         bool interrupted = watch[0].revents && run_on_signal(run);
         run_check_kill_switch(run);
-        if (interrupted || run->ending.outcome != outcome)
+        if (interrupted || run->ending.outcome != outcome || (!was_switched_off && is_switched_off(run)))
             referee_stop(run);
     }
     AUTO_FREE char *refusal = TAKE(referee->own_refusal);

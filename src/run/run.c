@@ -73,17 +73,32 @@ static void demote(struct run *run)
         run->ending = (struct ending){.outcome = OUTCOME_ERROR, .status = STATUS_ERROR, .why = *last_error()};
 }
 
+/* Until they are done, a run that ended by itself can still be killed. */
+static void run_last_hooks(struct run *run)
+{
+    struct ending ending = run->ending;
+    bool was_chosen = ending.outcome == OUTCOME_COMPLETED || ending.outcome == OUTCOME_FAILED;
+    if (!run->console_is_open || !role_has_hooks(&run->options->policy.role, HOOK_AFTER_RUN))
+        return;
+    record_ending(run);
+    run->ending.outcome = was_chosen ? OUTCOME_RUNNING : ending.outcome;
+    if (referee_hold(run, HOOK_AFTER_RUN) < 0) {
+        if (!was_chosen)
+            error_print();
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    }
+    if (run->ending.outcome == OUTCOME_RUNNING)
+        run->ending = ending;
+}
+
 static int finish_record(struct run *run)
 {
     json_auto_t *output = run->console_is_open ? console_seal_output(&run->console) : NULL;
     json_t *transcript = gateway_seal_transcript(&run->gateway);
     if (transcript)
         json_object_set_new(output, TRANSCRIPT_FILE, transcript);
+    run_last_hooks(run);
     record_ending(run);
-    if (run->console_is_open && referee_hold(run, HOOK_AFTER_RUN) < 0) {
-        demote(run);
-        record_ending(run);
-    }
     if (record_lock(&run->record) < 0 || settle_log_end(&run->audit, json_incref(output)) < 0) {
         demote(run);
         record_ending(run);

@@ -25,6 +25,7 @@ def test_an_approval_works_once(box, api):
     run = box.popen(box.asking(f"show({api!r}, stream=True); show({api!r})", ASK))
     first = box.waiting()
     assert "waits for your approval: Bash" in run.stderr.readline() + run.stderr.readline()
+    assert "cordon approvals" in box.cordon("ps").stderr
     listed = box.cordon("approvals").stdout
     assert first["id"] in listed and "canary" in listed and "\x1b" not in listed
     assert "another digest" in box.refusal("approve", first["id"], "--digest", "blake2b:" + "0" * 64)
@@ -93,6 +94,37 @@ def test_a_host_can_need_approval(box, web, tunnel):
     box.cordon("approve", waiting["id"])
     box.cordon("deny", box.waiting()["id"])
     assert run.wait() != 0 and [request.body for request in web.requests] == [b"body-1"]
+
+
+@pytest.mark.parametrize("how", ["hook", "narrow rule"])
+def test_an_approval_covers_a_requests_body(box, web, how):
+    wide = f"{{host: site.example.test, port: {web.port}, address: 127.0.0.1}}"
+    narrow = f"{{host: site.example.test, port: {web.port}, methods: [POST], ask: true}}"
+    role = f"network: [{wide}], hooks: {{request: [[echo, ask]]}}" if how == "hook" else f"network: [{wide}, {narrow}]"
+    box.start(f"echo; curl -sd body-1 {web.url}/x", "--policy", box.policy(f"defaults: {{{role}}}"))
+    assert box.waiting()["input"]["body_start"] == "body-1" and not web.requests
+
+
+def test_a_flood_of_withdrawn_questions_blocks_nothing(box):
+    program = """
+import socket
+for _ in range(3):
+    for one in [socket.create_connection(("localhost", 28787)) for _ in range(800)]:
+        one.sendall(b"CONNECT site.example.test:443 HTTP/1.0\\r\\n\\r\\n")
+        one.close()
+show("chat")"""
+    provider_replies = box.ask(program, "network: [{host: site.example.test, ask: true}]", timeout=60)
+    assert provider_replies[0][0] == 200
+
+
+def test_a_ceilings_asking_cannot_be_dropped_and_grants_nothing(box):
+    rules = "'*.example.test', {host: s.example.test, ask: true}"
+    box.etc("cordon/policy.yaml", f"version: 1\ndefaults: {{network: [{rules}], tools: {{ask: ['*']}}}}")
+    for rule in ("s.example.test", "'*.example.test'"):
+        assert "without approval" in box.refusal("explain", "--policy", box.policy(f"defaults: {{network: [{rule}]}}"))
+    policy = box.policy(f"defaults: {{network: [{rules}], tools: {{allow: [Read]}}}}")
+    assert "with approval" in box.cordon("explain", "--policy", policy, "--host", "s.example.test").stdout
+    box.cordon("explain", "--policy", policy, "--tool", "Bash", status=1)
 
 
 def test_a_hook_can_ask_before_a_detached_run(box):

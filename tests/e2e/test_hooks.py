@@ -51,6 +51,9 @@ def specific(decision, **more):
         (specific("allow", updatedInput={}), "changed call"),
         (printing({"decision": "block", "reason": "why"}), "why"),
         (printing({"continue": False, "stopReason": "why"}), "why"),
+        (printing({"continue": "false"}), "refused it"),
+        (printing({"hookSpecificOutput": "deny"}), "refused it"),
+        ("echo checking; echo Deny: why", "why"),
         ("echo why >&2; exit 2", "why"),
         (specific("allow") + "; exit 1", "status 1"),
         ("kill -SEGV $$", "SIGSEGV"),
@@ -106,11 +109,19 @@ def test_a_projects_hook_runs_from_the_trusted_copy(box, provider):
     program = "from asker import *; open('check', 'w').write('#!/bin/sh'); show('messages')"
     assert "canary" not in box.python(program)
     assert (box.root / "ran").read_text().startswith(str(box.state))
+    box.write("cordon.yaml", "version: 1\ndefaults: {hooks: {tool_call: [[sh, -c, $CLAUDE_PROJECT_DIR/check]]}}")
+    assert "without its being trusted" in box.refusal("trust", "--yes")
 
 
-@pytest.mark.parametrize("event", ["before_run", "tool_call"])
+def test_every_hook_after_a_run_has_its_turn(box):
+    policy = box.policy(f"defaults: {{hooks: {{after_run: [['false'], [touch, {box.root}/ran]]}}}}")
+    done = box.cordon("run", "--policy", policy, "--limit", "wall_time=300ms", "sleep", "9", status=124)
+    assert "the hook false refused" in done.stderr and (box.root / "ran").exists()
+
+
+@pytest.mark.parametrize("event", ["before_run", "tool_call", "after_run"])
 def test_the_kill_switch_ends_a_hook_too(box, provider, event):
-    provider.script = CALL
+    provider.script = CALL if event == "tool_call" else [Turn()]
     path = hook(box, f"sleep 50 & echo $! >{box.root}/pid; wait")
     run = box.popen(box.asking("show('messages')", f"hooks: {{{event}: [{path}]}}"))
     child = int(wait_for(lambda: (box.root / "pid").exists() and (box.root / "pid").read_text()))

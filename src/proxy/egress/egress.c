@@ -84,7 +84,8 @@ static enum step on_connect(struct client *client)
         /* On port 80, the Host header plays the part that the TLS server name does on 443. */
         struct destination to = destination_for(rule, &target, false);
         if (!rules_inspect(&config.rules, &target) && target.port != url_usual_port(false))
-            return tunnel_start(client, &to, rule->ask);
+            return tunnel_start(client, &to,
+                                rules_ask(&config.rules, &(struct question){.endpoint = &target}));
     }
     client->bound = target;
     stream_puts(client->stream, "HTTP/1.1 200 Connected\r\n\r\n");
@@ -135,7 +136,7 @@ static enum step relay_by_rule(struct client *client, const struct rule *rule,
     struct relay_order order = {.to = destination_for(rule, question->endpoint, question->tls),
                                 .target = target,
                                 .headers = &headers,
-                                .ask = rule->ask};
+                                .ask = rules_ask(&config.rules, question)};
     order.has_secret = gets_a_secret(&order.to);
     for (size_t i = 0; i < request->headers.count; i += 2) {
         const char *name = request->headers.items[i];
@@ -187,7 +188,8 @@ enum step egress_dispatch(struct client *client)
         fail("the proxy reads requests to this host, and so cannot carry a WebSocket");
         return client_refuse(client, 426, DENIAL_OTHER);
     }
-    if (rule->ask && request->stage != HTTP_COMPLETE) /* the human approves all of it */
+    /* A verdict is on all of it. */
+    if (request->stage != HTTP_COMPLETE && (config.has_request_hooks || rules_ask(&config.rules, &question)))
         return client_read_body(client, egress_dispatch);
     return relay_by_rule(client, rule, &question);
 }
