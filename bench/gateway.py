@@ -112,7 +112,9 @@ def streams_of(words: list[str]) -> dict[str, list[bytes]]:
 def model_stream(world: World) -> Iterator[Result]:
     project = world.repository("stream", 1)
     streams = streams_of([f" word {number}" for number in range(2000)])
-    for name, (path, pieces) in zip(("Messages", "Chat", "Responses", "Gemini"), streams.items()):
+    cases = [(name, *stream) for name, stream in zip(("Messages", "Chat", "Responses", "Gemini"), streams.items())]
+    cases.append(("in one write", cases[0][1], [b"".join(cases[0][2])]))
+    for name, path, pieces in cases:
         timer = ["python3", "-c", TIMER, f"/{path}", "0", "21"]
         with origin(lambda _: pieces), nginx(world, PEER, relay_settings(PEER, ORIGIN)):
             commands = [[*metered(world, "cost=1000"), *timer], timer]
