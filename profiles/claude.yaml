@@ -5,6 +5,8 @@ briefing: .claude/CLAUDE.md
 env:
   # The sandbox has no route for updates, telemetry or error reports.
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+  # It takes ten minutes of pings for a stall, and an approval may take thirty.
+  CLAUDE_STREAM_IDLE_TIMEOUT_MS: "1860000"
 files:
   # First-run set-up needs the network. Claude Code also asks before it uses a key, which it knows by
   # the last 20 characters; every run's token ends in these.

@@ -55,7 +55,8 @@ def test_the_record_says_what_enforced_each_limit(root_box, user_box):
     for box, kernel in ((root_box, "cgroup v[12]"), (user_box, "supervisor")):
         box.sh("true", "--limit", "cpus=1", "--limit", "cpu_time=1h")
         enforcers = box.json("show")["enforced_by"]
-        assert enforcers.pop("disk") == "supervisor"
+        for name in ("disk", "pending_approvals", "approval_timeout", "hook_timeout"):
+            assert enforcers.pop(name) == "supervisor"
         assert set(enforcers) == {"memory", "processes", "cpus", "cpu_time"}
         assert all(re.fullmatch(kernel, enforcer) for enforcer in enforcers.values())
 
