@@ -7,6 +7,7 @@ from pathlib import Path
 
 import bounds
 import egress
+import gate
 import gateway
 import startup
 from harness import ORDINARY_ID, World
@@ -14,7 +15,7 @@ from harness import ORDINARY_ID, World
 BENCHMARKS = [startup.start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 BENCHMARKS += [egress.tunnel, egress.small_request, egress.streams]
-BENCHMARKS += [gateway.model_stream, gateway.model_request, gateway.budget_share]
+BENCHMARKS += [gateway.model_stream, gateway.model_request, gateway.budget_share, gate.review]
 
 
 def main(build: Path, only: list[str]) -> int:

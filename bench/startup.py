@@ -25,8 +25,8 @@ def start(world: World) -> Iterator[Result]:
     yield Result("start to exit / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.25)
 
 
-def large_project(world: World) -> Iterator[Result]:
-    small, large = world.repository("base"), world.repository("large")
+def large_repository(world: World, name: str) -> Path:
+    large = world.repository(name)
     for outer in range(3000):
         directory = large / f"package{outer // 50}/module{outer}"
         directory.mkdir(parents=True)
@@ -34,6 +34,11 @@ def large_project(world: World) -> Iterator[Result]:
             (directory / f"unit_{inner}.{('c', 'h', 'py', 'txt', 'json')[inner % 5]}").touch()
     world.give(large)
     subprocess.run(["sync"], check=True)
+    return large
+
+
+def large_project(world: World) -> Iterator[Result]:
+    small, large = world.repository("base"), large_repository(world, "large")
     command = world.sandboxed("/bin/true")
     big, base, find = world.medians([(large, command), (small, command), (large, ["find", "."])], 4, 4)
     yield Result("300,000 files add / find", f"{ms(big - base)} / {ms(find)}", (big - base) / find, 1.0)

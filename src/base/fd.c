@@ -98,6 +98,17 @@ int replace_file(int dir, const char *name, const void *bytes, size_t length)
     return -1;
 }
 
+int replace_file_durably(int dir, const char *name, const void *bytes, size_t length)
+{
+    AUTO_FREE char *draft = xformat("%s.new", name);
+    AUTO_CLOSE int parent = open_directory(dir, ".");
+    AUTO_CLOSE int fd = openat(dir, draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (parent < 0 || fd < 0 || write_all(fd, bytes, length) < 0 || fsync(fd) < 0 ||
+        renameat(dir, draft, dir, name) < 0)
+        return -1;
+    return fsync(parent);
+}
+
 int open_beneath(int dir, const char *path, int flags)
 {
     struct open_how how = {

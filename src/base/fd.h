@@ -38,6 +38,9 @@ int create_file(int dir, const char *name, mode_t mode, const void *bytes, size_
 /* Puts a private file in place of another, in one step. */
 int replace_file(int dir, const char *name, const void *bytes, size_t length);
 
+/* The same, and it is on the disk when this returns. */
+int replace_file_durably(int dir, const char *name, const void *bytes, size_t length);
+
 /* Opens `path` below `dir`, refusing ".." that leaves it and every symbolic link. "" is `dir` itself. */
 int open_beneath(int dir, const char *path, int flags);
 int open_directory(int dir, const char *name);

@@ -1,23 +1,27 @@
-#include "cli/cli.h"
+#include "cli/changes.h"
 
-#include "gate/review.h"
+#include "cli/pager.h"
 #include "record/audit.h"
 
 #include <signal.h>
 
 static const struct option_row options[] = {
+    {"stat", NULL, "Print only how many lines each file gains and loses", false},
+    SELECTION_OPTIONS,
+    {"no-pager", NULL, "Do not use $CORDON_PAGER, $PAGER or less", false},
     {"json", NULL, "List the changes as JSON, without their contents", false},
     OPTIONS_END,
 };
 
-static void print_json(const struct review *review)
+static void print_json(const struct review *review, const struct selection *selection)
 {
     json_t *changes = json_array();
-    CHANGESET_FOR_EACH (change, &review->set) {
+    CHANGESET_FOR_EACH (change, &selection->taken) {
         if (change->withheld == WITHHELD_GIT)
             continue;
         json_t *entry = change_to_json(change);
         json_set_text(entry, "change", change->withheld ? "withheld" : change_kind(change));
+        json_set_text(entry, "flagged", selection_flag(selection, change));
         json_object_del(json_object_get(entry, "old"), "offset");
         json_object_del(json_object_get(entry, "new"), "offset");
         json_array_append_new(changes, entry);
@@ -25,6 +29,7 @@ static void print_json(const struct review *review)
     json_auto_t *report = json_pack("{s:s, s:O, s:s, s:o}", "run", review->record.id.text, "outcome",
                                     json_object_get(review->record.json, "outcome"), "digest",
                                     review->set.digest.text, "changes", changes);
+    json_set_number(report, "ignored", selection->ignored);
     json_print(report);
 }
 
@@ -42,9 +47,18 @@ static void print_remarks(const struct review *review)
         say("the project changed while run %s went on, and this patch would reverse some of that; see its "
             "notes",
             id);
-    if (!record_has_outcome(&review->record, OUTCOME_COMPLETED))
-        say("run %s did not complete: its outcome is '%s'", id,
-            json_get_text_or_empty(review->record.json, "outcome"));
+}
+
+static int show(const struct selection *selection, const struct arguments *arguments)
+{
+    struct diff_style style = {.for_terminal = isatty(STDOUT_FILENO),
+                               .as_counts = argument(arguments, "stat")};
+    struct process pager = {0};
+    if (!argument(arguments, "no-pager") && pager_start(&pager) < 0)
+        return -1;
+    int result = diff_print(&selection->taken, selection, style);
+    pager_finish(&pager);
+    return result;
 }
 
 static int diff(const struct arguments *arguments)
@@ -52,26 +66,33 @@ static int diff(const struct arguments *arguments)
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_REVIEW struct review review = REVIEW_CLOSED;
     struct run_id id;
-    if (find_run(arguments, &state, &id) < 0 || review_open(&review, &state, &id) < 0)
+    AUTO_SELECTION struct selection selection = {.with_flagged = true};
+    if (find_run(arguments, &state, &id) < 0 || review_open(&review, &state, &id) < 0 ||
+        select_changes(&selection, &review, arguments) < 0)
         return -1;
     /* Looking changes nothing, so it is allowed even when it cannot be logged. */
     if (audit_act(&review.record, "diff", json_pack("{s:s}", "digest", review.set.digest.text)) < 0)
         error_print();
     /* A pager may hold the output for hours, and the changeset's files are open by now. */
     record_unlock(&review.record);
-    if (state_set_shown(&state, review.project, &id, review.set.digest.text) < 0)
+    /* Counts, or a part, are not the changes. */
+    if (!argument(arguments, "stat") && !argument(arguments, "path") &&
+        state_set_shown(&state, review.project, &id, review.set.digest.text) < 0)
         error_print();
     if (argument(arguments, "json")) {
-        print_json(&review);
+        print_json(&review, &selection);
         return 0;
     }
-    if (diff_print(&review.set) < 0) {
+    if (show(&selection, arguments) < 0) {
         if (last_error()->code == EPIPE)
             return 128 + SIGPIPE;
         state_forget_shown(&state, review.project);
         return -1;
     }
     print_remarks(&review);
+    remark_on_selection(&selection, &review);
+    if (isatty(STDOUT_FILENO) && review.set.count)
+        say("its digest, for 'apply --digest', is %s", review.set.digest.text);
     return 0;
 }
 

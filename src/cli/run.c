@@ -1,6 +1,7 @@
 #include "cli/layers.h"
 
 #include "base/fd.h"
+#include "gate/review.h"
 #include "record/index.h"
 #include "run/run.h"
 
@@ -32,6 +33,14 @@ static void remember_flags(struct strv *flags, const struct arguments *arguments
 
 static struct run_options request; /* the run refers to it until the process exits */
 
+/* A run must not start from half of another's changes. */
+static int recover_project(const char *project)
+{
+    AUTO_STATE struct state state = {.path = state_locate(), .fd = -1};
+    state.fd = state.path ? open(state.path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    return state.fd < 0 ? 0 : apply_recover(&state, project);
+}
+
 static int execute(const struct arguments *arguments, int record_file, json_t **record)
 {
     request.command = arguments->operands;
@@ -44,6 +53,7 @@ static int execute(const struct arguments *arguments, int record_file, json_t **
         if (streq(arguments->options.items[i], "input"))
             strv_add(&request.inputs, arguments->options.items[i + 1]);
     if ((request.name && index_check_name(request.name) < 0) || project_find(&request.project) < 0 ||
+        recover_project(request.project.path) < 0 ||
         layers_build(&request.policy, arguments, request.project.path, NULL) < 0)
         return -1;
     /* A caller that waits for the end of a pipe must not wait for a run in the background. */

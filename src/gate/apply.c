@@ -4,9 +4,10 @@
  * Every path is opened from the project's descriptor, and no link is followed. First each path is checked
  * against what the run started from. Then the new files are written into a scratch directory in the project.
  * Only then does anything change, by renames alone: the old entries out, children first, and the new ones in,
- * parents first. If a rename fails, those before it are reversed.
+ * parents first. If a rename fails, those before it are reversed, and after a crash the journal does the
+ * same.
  */
-#include "gate/review.h"
+#include "gate/application.h"
 
 #include "base/dir.h"
 #include "base/error.h"
@@ -14,42 +15,12 @@
 #include "base/text.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <sys/file.h>
 
 enum {
-    MOST_CONFLICTS_SHOWN = 6
+    MOST_CONFLICTS_SHOWN = 6,
+    MOST_SYNCED_SINGLY = 64,
 };
-
-struct step {
-    const struct change *change;
-    bool moves_out, moves_in;
-    bool moved_out, moved_in;
-};
-
-struct application {
-    const struct changeset *set;
-    int project, scratch;
-    struct step *steps;
-    size_t count;
-    struct strv leaving, arriving; /* the paths that the changeset removes, and the directories it makes */
-};
-
-struct slot {
-    char text[32];
-};
-
-static struct slot slot(const char *side, size_t index)
-{
-    struct slot name;
-    snprintf(name.text, sizeof name.text, "%s-%zu", side, index);
-    return name;
-}
-
-static bool stays_directory(const struct change *change)
-{
-    return change->old.type == ENTRY_DIRECTORY && change->new.type == ENTRY_DIRECTORY;
-}
 
 /* Whether a directory that is to go holds something that the changeset does not remove. */
 static bool has_other_entries(const struct application *application, const char *path)
@@ -97,8 +68,9 @@ static const char *plan_step(struct application *application, const struct chang
     return NULL;
 }
 
-static int plan(struct application *application, const struct run_id *id)
+static int plan(struct application *application, const struct apply_target *target)
 {
+    const struct run_id *id = target->id;
     CHANGESET_FOR_EACH (change, application->set) {
         if (!change->withheld && change->new.type == ENTRY_NONE)
             strv_add(&application->leaving, change->path);
@@ -124,6 +96,8 @@ static int plan(struct application *application, const struct run_id *id)
         return 0;
     fail("nothing was applied, because %zu path%s in conflict with the project:%s%s", conflicts,
          conflicts == 1 ? " is" : "s are", list.data, conflicts > MOST_CONFLICTS_SHOWN ? "\n  ..." : "");
+    if (target->is_undo)
+        return fail_remedy("cordon never merges. Reverse the rest by hand, from: cordon diff %s", id->text);
     if (stale)
         return fail_remedy(
             "cordon never merges. Pick from 'cordon diff %s' by hand: applied whole, that patch would "
@@ -165,155 +139,78 @@ static int write_new(const struct application *application)
     return 0;
 }
 
-static int change_mode(int fd, mode_t mode)
+/* Nothing may be moved into place before its contents are on the disk. */
+static int sync_new(const struct application *application)
 {
-    char by_descriptor[40];
-    snprintf(by_descriptor, sizeof by_descriptor, "/proc/self/fd/%d", fd);
-    return chmod(by_descriptor, mode);
-}
-
-/* A directory that its owner cannot write to is opened up for the length of one rename. */
-struct opened {
-    int fd;
-    mode_t mode; /* to put back, or 0 */
-};
-
-static struct opened open_up(int dir, const char *name)
-{
-    struct stat status;
-    struct opened opened = {.fd = open_beneath(dir, name, O_PATH | O_DIRECTORY)};
-    if (opened.fd >= 0 && fstat(opened.fd, &status) == 0 && !(status.st_mode & S_IWUSR) &&
-        change_mode(opened.fd, (status.st_mode & 07777) | S_IWUSR) == 0)
-        opened.mode = status.st_mode;
-    return opened;
-}
-
-static void close_again(struct opened *opened)
-{
-    if (opened->mode)
-        change_mode(opened->fd, opened->mode & 07777);
-    close_fd(&opened->fd);
-}
-
-static int move(const struct application *application, size_t index, const char *side, bool into_project)
-{
-    const char *name, *path = application->steps[index].change->path;
-    AUTO_CLOSE int dir = open_parent(application->project, path, &name);
-    struct slot staged = slot(side, index);
-    int from_dir = into_project ? application->scratch : dir,
-        to_dir = into_project ? dir : application->scratch;
-    const char *from = into_project ? staged.text : name, *to = into_project ? name : staged.text;
-    AUTO(close_again) struct opened parent = open_up(dir, "");
-    AUTO(close_again) struct opened itself = open_up(from_dir, from);
-    if (dir >= 0 && (renameat2(from_dir, from, to_dir, to, RENAME_NOREPLACE) == 0 ||
-                     (errno == EINVAL && renameat(from_dir, from, to_dir, to) == 0)))
-        return 0;
-    return fail_errno("%s", path);
-}
-
-static int set_directory_mode(const struct application *application, const char *path, mode_t mode)
-{
-    struct stat status;
-    AUTO_CLOSE int dir = open_beneath(application->project, path, O_PATH | O_DIRECTORY);
-    if (dir < 0 || fstat(dir, &status) < 0 || change_mode(dir, (status.st_mode & 07000) | mode) < 0)
-        return fail_errno("%s", path);
-    return 0;
-}
-
-/* A directory that the sandbox opened up is opened first, and one that it closed is closed last. */
-static int set_directory_modes(const struct application *application, bool at_last)
-{
-    for (size_t n = 0; n < application->count; n++) {
-        const struct change *change = application->steps[at_last ? application->count - 1 - n : n].change;
-        mode_t mode = at_last ? change->new.mode : change->old.mode | (change->new.mode & 0700);
-        if ((at_last ? change->new.type == ENTRY_DIRECTORY : stays_directory(change)) &&
-            set_directory_mode(application, change->path, mode) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static int commit(const struct application *application)
-{
-    if (set_directory_modes(application, false) < 0)
-        return -1;
-    for (size_t i = application->count; i-- > 0;) {
-        struct step *step = &application->steps[i];
-        if (step->moves_out && move(application, i, "old", false) < 0)
-            return -1;
-        step->moved_out = step->moves_out;
-    }
     for (size_t i = 0; i < application->count; i++) {
-        struct step *step = &application->steps[i];
-        if (step->moves_in && move(application, i, "new", true) < 0)
-            return -1;
-        step->moved_in = step->moves_in;
+        const struct step *step = &application->steps[i];
+        if (!step->moves_in || step->change->new.type != ENTRY_FILE)
+            continue;
+        AUTO_CLOSE int fd = open_beneath(application->scratch, slot("new", i).text, O_RDONLY);
+        if (fd < 0 || application->count > MOST_SYNCED_SINGLY)
+            return syncfs(application->scratch) < 0 ? fail_errno("cannot write to the disk") : 0;
+        if (fsync(fd) < 0)
+            return fail_errno("%s", step->change->path);
     }
-    return set_directory_modes(application, true);
+    return fsync(application->scratch) < 0 ? fail_errno("cannot write to the disk") : 0;
 }
 
-/* Returns whether the project is as it was. */
-static bool roll_back(const struct application *application)
+static int carry_out(struct application *application, const struct apply_target *target)
 {
-    bool whole = true;
-    for (const struct step *step = application->steps; step < application->steps + application->count; step++)
-        if (step->change->new.type == ENTRY_DIRECTORY && (step->moved_in || stays_directory(step->change)))
-            set_directory_mode(application, step->change->path, step->change->new.mode | 0700);
-    for (size_t i = application->count; i-- > 0;)
-        whole &= !application->steps[i].moved_in || move(application, i, "new", false) == 0;
-    for (size_t i = 0; i < application->count; i++)
-        whole &= !application->steps[i].moved_out || move(application, i, "old", true) == 0;
-    for (size_t i = application->count; i-- > 0;) {
-        const struct change *change = application->steps[i].change;
-        if (stays_directory(change))
-            set_directory_mode(application, change->path, change->old.mode);
-    }
-    return whole;
-}
-
-static int carry_out(struct application *application, const char *project, const struct run_id *id)
-{
-    AUTO_FREE char *name = xformat(".cordon-apply-%s", id->text);
-    if (mkdirat(application->project, name, 0700) < 0) {
-        fail_errno("nothing was applied: cannot make %s/%s", project, name);
-        return errno != EEXIST
-                   ? -1
-                   : fail_remedy("An interrupted apply left it. Its old-* entries are the files that were "
-                                 "being replaced. Put back those that you need, and remove it.");
-    }
-    AUTO_CLOSE int scratch = application->scratch = open_directory(application->project, name);
-    if (scratch >= 0 && write_new(application) == 0 && commit(application) == 0)
-        return remove_tree(application->project, name) < 0 ? fail_errno("cannot remove %s/%s", project, name)
-                                                           : 0;
+    AUTO_FREE char *name = xformat(SCRATCH_PREFIX "%s", target->id->text);
+    if (faccessat(application->project, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        return fail("nothing was applied: %s/%s is in the way", target->project, name);
+    if (journal_write(target, NULL, 0) < 0)
+        return fail_context("nothing was applied");
+    AUTO_CLOSE int scratch = application->scratch =
+        mkdirat(application->project, name, 0700) < 0 ? -1 : open_directory(application->project, name);
+    if (scratch < 0)
+        fail_errno("cannot make %s/%s", target->project, name);
+    else if (write_new(application) == 0 && sync_new(application) == 0 &&
+             journal_write(target, application->steps, application->count) == 0 &&
+             moves_commit(application) == 0 &&
+             (fsync(scratch) < 0 ? fail_errno("cannot write to the disk") : journal_write(target, NULL, 0)) ==
+                 0)
+        return journal_close(target, application->project) < 0 ? fail_context("the changes were applied") : 0;
 
     struct error cause = *last_error();
-    bool whole = roll_back(application);
+    bool whole = moves_roll_back(application);
+    if (whole)
+        journal_close(target, application->project);
     *last_error() = cause;
-    if (!whole) {
-        fail_context("the project is partly changed");
-        return fail_remedy("The files that were being replaced are in %s/%s.", project, name);
-    }
-    remove_tree(application->project, name);
-    return fail_context("nothing was applied");
+    if (whole)
+        return fail_context("nothing was applied");
+    fail_context("the project is partly changed");
+    return fail_remedy("Mend that, and run 'cordon diff': it will put the project back first.");
 }
 
-int apply_changeset(const struct changeset *set, const char *project, const struct run_id *id)
+int application_lock_project(const char *project)
 {
     /* The path had no link in it when the run began. One there now could lead anywhere. */
     AUTO_CLOSE int top = open("/", O_PATH | O_CLOEXEC);
-    AUTO_CLOSE int dir = *project == '/' ? open_beneath(top, project + 1, O_RDONLY | O_DIRECTORY) : -1;
+    int dir = *project == '/' ? open_beneath(top, project + 1, O_RDONLY | O_DIRECTORY) : -1;
     if (dir < 0)
         return fail_errno("cannot open the project %s", project);
-    flock(dir, LOCK_EX); /* against another apply, where the file system has such locks */
+    flock(dir, LOCK_EX); /* where the file system has such locks */
+    return dir;
+}
 
+int apply_changeset(const struct changeset *set, const struct apply_target *target)
+{
+    AUTO_CLOSE int dir = application_lock_project(target->project);
     struct application application = {.set = set, .project = dir, .scratch = -1};
-    int result = plan(&application, id);
-    if (result == 0 && application.count) {
+    int result = dir < 0 ? -1 : plan(&application, target);
+    AUTO_STRV struct strv paths = {0};
+    for (size_t i = 0; i < application.count; i++)
+        strv_add(&paths, application.steps[i].change->path);
+    if (result == 0 && paths.count && target->before_writing)
+        result = target->before_writing(target, &paths);
+    if (result == 0 && paths.count) {
         sigset_t all, before;
         sigfillset(&all);
         sigprocmask(SIG_BLOCK, &all, &before);
         signal(SIGXFSZ, SIG_IGN);
-        result = carry_out(&application, project, id);
+        result = carry_out(&application, target);
         signal(SIGXFSZ, SIG_IGN); /* again, to discard one that is pending */
         sigprocmask(SIG_SETMASK, &before, NULL);
     }

@@ -19,18 +19,40 @@
 
 struct printer {
     const struct changeset *set;
-    bool to_terminal;
+    const struct selection *selection; /* or NULL */
+    bool to_terminal, as_counts;
+    uint64_t files, added, removed;
     struct process helper;
     int channel;
 };
 
+/* `in_hunk` carries over from line to line, so that a file's own text cannot pass for a heading. */
+static const char *colour_of(const char *line, bool *in_hunk)
+{
+    *in_hunk = *line == '@' || (*in_hunk && *line != 'd');
+    return !*in_hunk      ? (*line == '#' ? "\033[33m" : "\033[1m")
+           : *line == '+' ? "\033[32m"
+           : *line == '-' ? "\033[31m"
+           : *line == '@' ? "\033[36m"
+                          : "";
+}
+
 static int emit(const struct printer *printer, const struct buf *text)
 {
     AUTO_BUF struct buf visible = {0};
-    if (printer->to_terminal) {
-        text_add_visible(&visible, text->data, text->length, TEXT_KEEP_LAYOUT);
-        text = &visible;
+    bool in_colour = !env_value("NO_COLOR") && !streq(env_value("TERM") ?: "dumb", "dumb") &&
+                     isatty(STDERR_FILENO) && !printer->as_counts;
+    bool in_hunk = false;
+    for (size_t at = 0; printer->to_terminal && at < text->length;) {
+        const char *line = text->data + at,
+                   *end = memchr(line, '\n', text->length - at) ?: text->data + text->length;
+        const char *colour = in_colour ? colour_of(line, &in_hunk) : "";
+        buf_puts(&visible, colour);
+        text_add_visible(&visible, line, (size_t)(end - line), TEXT_KEEP_LAYOUT);
+        buf_puts(&visible, *colour ? "\033[m\n" : "\n");
+        at += (size_t)(end - line) + 1;
     }
+    text = printer->to_terminal ? &visible : text;
     return write_all(STDOUT_FILENO, text->data, text->length) < 0 ? fail_errno("cannot write the patch") : 0;
 }
 
@@ -73,8 +95,12 @@ static void add_note(struct buf *out, const struct change *change, const char *f
     buf_putc(out, '\n');
 }
 
-static void add_notes(struct buf *out, const struct changeset *set, const struct change *change)
+static void add_notes(struct buf *out, const struct printer *printer, const struct change *change)
 {
+    const struct changeset *set = printer->set;
+    const char *flag = printer->selection ? selection_flag(printer->selection, change) : NULL;
+    if (flag && (version_has_contents(&change->old) || version_has_contents(&change->new)))
+        add_note(out, change, ": FLAGGED, as %s; it is applied only when named", flag);
     const struct version *old = &change->old, *new = &change->new;
     bool has_children = change + 1 < set->changes + set->count && path_below(change[1].path, change->path) &&
                         !change[1].withheld;
@@ -164,6 +190,70 @@ static int add_contents(struct printer *printer, const char *path, const struct 
     return 0;
 }
 
+static int print_counts(struct printer *printer, const char *from, const char *path, const struct buf *patch)
+{
+    AUTO_BUF struct buf out = {0};
+    uint64_t added = 0, removed = 0;
+    const char *end = patch->data + patch->length, *hunks = memmem(patch->data, patch->length, "\n@@ ", 4);
+    for (const char *at = hunks; at && at + 1 < end; at = memchr(at + 1, '\n', (size_t)(end - at - 1))) {
+        added += at[1] == '+';
+        removed += at[1] == '-';
+    }
+    AUTO_FREE char *counts = !hunks && strstr(patch->data, "\nBinary files")
+                                 ? xstrdup("binary")
+                                 : xformat("+%ju -%ju", (uintmax_t)added, (uintmax_t)removed);
+    buf_printf(&out, "%-14s ", counts);
+    if (from)
+        add_name(&out, "", from);
+    buf_puts(&out, from ? " => " : "");
+    add_name(&out, "", path);
+    buf_putc(&out, '\n');
+    printer->files++;
+    printer->added += added;
+    printer->removed += removed;
+    return emit(printer, &out);
+}
+
+static int print_rename(struct printer *printer, const char *from, const char *to)
+{
+    AUTO_BUF struct buf out = {0};
+    buf_puts(&out, "diff --git ");
+    add_name(&out, "a/", from);
+    buf_putc(&out, ' ');
+    add_name(&out, "b/", to);
+    buf_puts(&out, "\nsimilarity index 100%\nrename from ");
+    add_name(&out, "", from);
+    buf_puts(&out, "\nrename to ");
+    add_name(&out, "", to);
+    buf_putc(&out, '\n');
+    return printer->as_counts ? print_counts(printer, from, to, &out) : emit(printer, &out);
+}
+
+/* Pairs a deleted file with an added one that is the same. A flagged file is always shown whole. */
+static void find_renames(const struct printer *printer, const struct change **partners)
+{
+    const struct changeset *set = printer->set;
+    json_auto_t *deleted = json_object();
+    for (int adding = 0; adding < 2; adding++) {
+        for (size_t i = 0; i < set->count; i++) {
+            const struct change *change = &set->changes[i];
+            const struct version *file = adding ? &change->new : &change->old,
+                                 *other = adding ? &change->old : &change->new;
+            if (change->withheld || file->type != ENTRY_FILE || other->type != ENTRY_NONE ||
+                file->size == 0 || (printer->selection && selection_flag(printer->selection, change)))
+                continue;
+            AUTO_FREE char *key = xformat("%o %s", git_mode(file), file->digest.text);
+            if (!adding) {
+                json_set_number(deleted, key, i);
+            } else if (json_object_get(deleted, key)) {
+                partners[i] = &set->changes[json_get_number(deleted, key)];
+                partners[json_get_number(deleted, key)] = change;
+                json_object_del(deleted, key);
+            }
+        }
+    }
+}
+
 /* Either side may be NULL. */
 static int print_file(struct printer *printer, const char *path, const struct version *old,
                       const struct version *new)
@@ -183,44 +273,53 @@ static int print_file(struct printer *printer, const char *path, const struct ve
     buf_putc(&out, '\n');
     if (!same_contents && add_contents(printer, path, old, new, &out) < 0)
         return fail_context("cannot show %s", path);
-    return emit(printer, &out);
+    return printer->as_counts ? print_counts(printer, NULL, path, &out) : emit(printer, &out);
 }
 
 static int print_all(struct printer *printer)
 {
     AUTO_BUF struct buf notes = {0};
     CHANGESET_FOR_EACH (change, printer->set)
-        add_notes(&notes, printer->set, change);
+        add_notes(&notes, printer, change);
     if (changeset_moves_refs(printer->set))
         buf_puts(
             &notes,
             "# .git: its commits, branches and stashes are left out; 'cordon run --from' still has them\n");
     if (emit(printer, &notes) < 0)
         return -1;
+    AUTO_FREE const struct change **partners = xcalloc(printer->set->count + 1, sizeof *partners);
+    find_renames(printer, partners);
     CHANGESET_FOR_EACH (change, printer->set) {
+        const struct change *partner = partners[change - printer->set->changes];
+        if (partner &&
+            change->new.type == ENTRY_FILE &&print_rename(printer, partner->path, change->path) < 0)
+            return -1;
         const struct version *old = version_has_contents(&change->old) ? &change->old : NULL;
         const struct version *new = version_has_contents(&change->new) ? &change->new : NULL;
         bool changes_type = old && new && old->type != new->type;
-        if (!change->withheld && ((changes_type && print_file(printer, change->path, old, NULL) < 0) ||
-                                  print_file(printer, change->path, changes_type ? NULL : old, new) < 0))
+        if (!change->withheld && !partner &&
+            ((changes_type && print_file(printer, change->path, old, NULL) < 0) ||
+             print_file(printer, change->path, changes_type ? NULL : old, new) < 0))
             return -1;
     }
-    return 0;
+    AUTO_BUF struct buf total = {0};
+    buf_printf(&total, "%ju file%s, +%ju -%ju\n", (uintmax_t)printer->files, plural(printer->files),
+               (uintmax_t)printer->added, (uintmax_t)printer->removed);
+    return printer->as_counts ? emit(printer, &total) : 0;
 }
 
-static int print_changeset(const struct changeset *set, bool to_terminal)
+int diff_print(const struct changeset *set, const struct selection *selection, struct diff_style style)
 {
-    struct printer printer = {.set = set, .to_terminal = to_terminal, .channel = -1};
+    struct printer printer = {.set = set,
+                              .selection = selection,
+                              .to_terminal = style.for_terminal || style.as_counts,
+                              .as_counts = style.as_counts,
+                              .channel = -1};
     signal(SIGPIPE, SIG_IGN);
     int result = print_all(&printer);
     close_fd(&printer.channel);
     process_kill_and_wait(&printer.helper);
     return result;
-}
-
-int diff_print(const struct changeset *set)
-{
-    return print_changeset(set, isatty(STDOUT_FILENO));
 }
 
 int diff_print_texts(const char *path, const struct text_version versions[2])
@@ -240,5 +339,6 @@ int diff_print_texts(const char *path, const struct text_version versions[2])
     }
     AUTO_CLOSE int fd = message_attachment(data.data, data.length);
     return fd < 0 ? fail_errno("cannot show %s", path)
-                  : print_changeset(&(struct changeset){.changes = &change, .count = 1, .data = fd}, true);
+                  : diff_print(&(struct changeset){.changes = &change, .count = 1, .data = fd}, NULL,
+                               (struct diff_style){.for_terminal = true});
 }

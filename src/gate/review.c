@@ -6,6 +6,10 @@
 #include "run/settle.h"
 #include "workspace/stage.h"
 
+/* The paths that `apply` has written, each followed by a NUL, after "1" for the format. Each is listed before
+ * it is written. */
+#define APPLIED_FILE "applied"
+
 /* Also notes the time, under the state's name. */
 static void set_state(struct record *record, const char *state)
 {
@@ -22,11 +26,102 @@ int review_open(struct review *review, const struct state *state, const struct r
     if (streq(record_changes_state(record), "discarded"))
         return fail("the changes of run %s were discarded", id->text);
     review->project = json_get_bytes(record->json, "project") ?: xstrdup("");
+    review->state = state;
+    if (apply_recover(state, review->project) < 0)
+        return -1;
     const char *digest = record_changes_digest(record);
     return changeset_load(&review->set, record->dir, digest) < 0 ? fail_context("run %s", id->text) : 0;
 }
 
-int review_apply(struct review *review)
+static int read_applied(int run, struct strv *paths)
+{
+    AUTO_BUF struct buf text = {0};
+    if (read_file(run, APPLIED_FILE, &text, SIZE_MAX / 8) < 0)
+        return errno == ENOENT ? 0 : fail_errno("cannot read what was applied");
+    if (!streq(buf_text(&text), "1"))
+        return fail("the list of what was applied has a format that this cordon does not know");
+    for (size_t at = 2; at < text.length; at += strlen(text.data + at) + 1)
+        strv_add(paths, text.data + at);
+    strv_sort(paths);
+    return 0;
+}
+
+static int note_applied(const struct apply_target *target, const struct strv *paths)
+{
+    AUTO_CLOSE int run = state_open_run(target->state, target->id);
+    AUTO_STRV struct strv all = {0};
+    AUTO_BUF struct buf text = {0};
+    if (run < 0 || read_applied(run, &all) < 0)
+        return -1;
+    strv_add_all(&all, paths);
+    buf_add(&text, "1", 2);
+    STRV_FOR_EACH (path, &all)
+        buf_add(&text, *path, strlen(*path) + 1);
+    return replace_file_durably(run, APPLIED_FILE, text.data, text.length) < 0
+               ? fail_errno("nothing was applied: cannot note it")
+               : 0;
+}
+
+/* Whether no file is still waiting, apart from those that git ignores. */
+static bool is_all_applied(const struct review *review, const struct selection *selection)
+{
+    AUTO_STRV struct strv done = {0};
+    read_applied(review->record.dir, &done);
+    CHANGESET_FOR_EACH (change, &selection->taken)
+        strv_add(&done, change->path);
+    strv_sort(&done);
+    CHANGESET_FOR_EACH (change, &review->set)
+        if (!change->withheld && !change->ignored &&
+            (version_has_contents(&change->old) || version_has_contents(&change->new)) &&
+            !strv_sorted_contains(&done, change->path))
+            return false;
+    return true;
+}
+
+static int log_failure(struct review *review)
+{
+    struct error cause = *last_error();
+    audit_act(&review->record, "not_applied",
+              json_pack("{s:s, s:o}", "digest", review->set.digest.text, "reason", json_text(cause.message)));
+    *last_error() = cause;
+    return -1;
+}
+
+static int log_success(struct review *review, const char *event, const char *state)
+{
+    if (streq(state, "applied"))
+        set_state(&review->record, state);
+    json_set_text(json_object_get(review->record.json, "changeset"), "state", state);
+    json_t *fields = json_pack("{s:s, s:s}", "digest", review->set.digest.text, "state", state);
+    return audit_act(&review->record, event, fields) < 0 ? fail_context("the changes were %s", event) : 0;
+}
+
+int review_undo(struct review *review)
+{
+    struct record *record = &review->record;
+    AUTO_STRV struct strv paths = {0};
+    struct changeset reverse = {.data = review->set.data};
+    if (read_applied(record->dir, &paths) < 0)
+        return -1;
+    if (paths.count == 0)
+        return fail("nothing of run %s has been applied", record->id.text);
+    CHANGESET_FOR_EACH (change, &review->set)
+        if (strv_sorted_contains(&paths, change->path))
+            *APPEND(reverse.changes, reverse.count) =
+                (struct change){.path = change->path,
+                                .old = change->new,
+                                .new = change->old.type == ENTRY_SPECIAL ? (struct version){0} : change->old};
+    AUTO_FREE struct change *borrowed = reverse.changes;
+    if (audit_act(record, "undo", json_pack("{s:s}", "digest", review->set.digest.text)) < 0)
+        return fail_context("nothing was undone");
+    if (apply_changeset(&reverse,
+                        &(struct apply_target){review->state, review->project, &record->id, true, NULL}) < 0)
+        return log_failure(review);
+    unlinkat(record->dir, APPLIED_FILE, 0);
+    return log_success(review, "undone", "pending");
+}
+
+int review_apply(struct review *review, const struct selection *selection)
 {
     struct record *record = &review->record;
     const char *digest = review->set.digest.text;
@@ -36,19 +131,20 @@ int review_apply(struct review *review)
         fail("run %s has the gate none, so its changes cannot leave", record->id.text);
         return fail_remedy("Take its results with 'cordon out', or hand them to another role with --input.");
     }
-    if (audit_act(record, "apply", json_pack("{s:s}", "digest", digest)) < 0)
+    AUTO_STRV struct strv flagged = {0};
+    CHANGESET_FOR_EACH (change, &selection->taken)
+        if (selection_flag(selection, change))
+            strv_add(&flagged, change->path);
+    json_t *fields = json_pack("{s:s, s:I, s:b}", "digest", digest, "files", (json_int_t)selection->files,
+                               "ignored", selection->with_ignored);
+    json_set_strv(fields, "paths", &selection->paths);
+    json_set_strv(fields, "flagged", &flagged);
+    if (audit_act(record, "apply", fields) < 0)
         return fail_context("nothing was applied");
-    if (apply_changeset(&review->set, review->project, &record->id) == 0) {
-        set_state(record, "applied");
-        return audit_act(record, "applied", json_pack("{s:s}", "digest", digest)) < 0
-                   ? fail_context("the changes were applied")
-                   : 0;
-    }
-    struct error cause = *last_error();
-    audit_act(record, "not_applied",
-              json_pack("{s:s, s:o}", "digest", digest, "reason", json_text(cause.message)));
-    *last_error() = cause;
-    return -1;
+    struct apply_target target = {review->state, review->project, &record->id, false, note_applied};
+    if (apply_changeset(&selection->taken, &target) < 0)
+        return log_failure(review);
+    return log_success(review, "applied", is_all_applied(review, selection) ? "applied" : "pending");
 }
 
 void review_close(struct review *review)
@@ -60,7 +156,7 @@ void review_close(struct review *review)
 
 int changes_discard(const struct state *state, const struct run_id *id)
 {
-    static const char *const names[] = {CHANGESET_DATA, CHANGESET_MANIFEST, STAGE_HOME};
+    static const char *const names[] = {CHANGESET_DATA, CHANGESET_MANIFEST, STAGE_HOME, APPLIED_FILE};
     AUTO_RECORD struct record record = RECORD_CLOSED;
     if (record_open(&record, state, id) < 0 || settle_lock(&record, state) < 0)
         return -1;

@@ -1,10 +1,11 @@
 /* A run's changes, opened for a human to act on. The run stays locked until they are closed. */
 #pragma once
 
+#include "gate/selection.h"
 #include "record/record.h"
-#include "workspace/changeset.h"
 
 struct review {
+    const struct state *state;
     struct record record;
     struct changeset set;
     char *project;
@@ -20,15 +21,32 @@ struct review {
 int review_open(struct review *review, const struct state *state, const struct run_id *id);
 void review_close(struct review *review);
 
-/* Logs the act, and then applies the changes. If it cannot be logged, nothing is written. */
-int review_apply(struct review *review);
+/* These two log the act first. If it cannot be logged, nothing is written. */
+int review_apply(struct review *review, const struct selection *selection);
+int review_undo(struct review *review);
 /* Removes the changeset and the sandbox's home, for good. The record stays. */
 int changes_discard(const struct state *state, const struct run_id *id);
 
+struct apply_target {
+    const struct state *state;
+    const char *project;
+    const struct run_id *id;
+    bool is_undo;
+    /* May be NULL. It gets the paths that are about to change, and can refuse. */
+    int (*before_writing)(const struct apply_target *target, const struct strv *paths);
+};
+
 /* Writes the changeset into the project: all of it, or nothing. */
-int apply_changeset(const struct changeset *set, const char *project, const struct run_id *id);
-/* Prints the changeset as a patch, on stdout. */
-int diff_print(const struct changeset *set);
+int apply_changeset(const struct changeset *set, const struct apply_target *target);
+/* Takes back any apply in this project that a crash cut short. */
+int apply_recover(const struct state *state, const char *project);
+
+struct diff_style {
+    bool for_terminal, as_counts;
+};
+
+/* Prints `set` as a patch, on stdout. The selection says what is flagged. */
+int diff_print(const struct changeset *set, const struct selection *selection, struct diff_style style);
 
 struct text_version {
     const struct buf *text; /* NULL if there is no such file */

@@ -78,6 +78,7 @@ void policy_free(struct policy *policy)
     role_free(&policy->ceiling);
     free(policy->file);
     strv_free(&policy->roles);
+    strv_free(&policy->host_files);
     strv_free(&policy->key_files);
     strv_free(&policy->key_variables);
     *policy = (struct policy){0};

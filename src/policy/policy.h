@@ -58,6 +58,7 @@ struct policy {
 
     char *file;
     struct strv roles;                    /* that the file names */
+    struct strv host_files;               /* the scripts and certificates that any role names */
     struct strv key_files, key_variables; /* of every role: none may enter any sandbox */
 };
 

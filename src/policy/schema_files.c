@@ -42,6 +42,7 @@ int read_path(const struct node *value, void *target)
 static int pin(const struct node *value, char **path)
 {
     const struct policy_source *source = reading_of(value)->source;
+    strv_add_once(&reading_of(value)->policy->host_files, *path);
     AUTO_FREE char *real = source->project ? realpath(*path, NULL) : NULL;
     const char *below = source->project
                             ? path_below(*path, source->project) ?: path_below(real ?: "", source->project)

@@ -25,12 +25,13 @@ static void story_free(struct story *story)
 static void remember(struct story *story, json_t *event)
 {
     const char *name = json_get_text_or_empty(event, "event");
-    json_t **slot = streq(name, "start")                               ? &story->start
-                    : streq(name, "sandbox")                           ? &story->sandbox
-                    : streq(name, "applied") || streq(name, "discard") ? &story->last_act
-                    : streq(name, "end")                               ? &story->end
-                    : streq(name, "changeset")                         ? &story->changeset
-                                                                       : NULL;
+    json_t **slot = streq(name, "start")     ? &story->start
+                    : streq(name, "sandbox") ? &story->sandbox
+                    : streq(name, "applied") || streq(name, "undone") || streq(name, "discard")
+                        ? &story->last_act
+                    : streq(name, "end")       ? &story->end
+                    : streq(name, "changeset") ? &story->changeset
+                                               : NULL;
     if (slot) {
         json_decref(*slot);
         *slot = json_incref(event);
@@ -107,15 +108,15 @@ static int check_changes(const struct record *record, const struct story *story)
 {
     const json_t *changeset = json_object_get(record->json, "changeset");
     const char *act = json_get_text(story->last_act, "event");
-    const char *state = !act                    ? json_get_text_or_empty(story->changeset, "state")
-                        : streq(act, "applied") ? act
-                                                : "discarded";
+    const char *state = act && streq(act, "discard")
+                            ? "discarded"
+                            : json_get_text_or_empty(story->last_act ?: story->changeset, "state");
     if (!act && !record_has_changeset(record))
         return 0; /* it has yet to be made, or its maker died before the record had it */
     if (!streq(state, record_changes_state(record)))
         return fail("its record and its audit log disagree about what became of its changes");
     return json_get_text(changeset, "digest")
-               ? check_fields(story->changeset, changeset, "digest files directories withheld")
+               ? check_fields(story->changeset, changeset, "digest files directories withheld ignored")
                : 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/path.h"
 #include "record/index.h"
 #include "run/exec.h"
 #include "run/halt.h"
@@ -93,6 +94,25 @@ static json_t *inputs_to_json(const struct run *run)
     return list;
 }
 
+/* The files in the project that the policy consists of, by each name that leads to them. */
+static void set_policy_paths(json_t *json, const struct run_options *options)
+{
+    AUTO_STRV struct strv named = {0};
+    AUTO_STRV struct strv inside = {0};
+    strv_add_all(&named, &options->policy.host_files);
+    if (options->policy.file)
+        strv_add(&named, options->policy.file);
+    STRV_FOR_EACH (path, &named) {
+        AUTO_FREE char *real = realpath(*path, NULL);
+        const char *names[] = {path_below(*path, options->project.path),
+                               path_below(real ?: "", options->project.path)};
+        FOR_EACH (name, names)
+            if (*name && **name)
+                strv_add_once(&inside, *name);
+    }
+    json_set_strv(json, "policy_paths", &inside);
+}
+
 static json_t *first_record(const struct run *run, const json_t *policy)
 {
     static const char *const unknown[] = {"started",   "started_ns",        "ended",    "limit",     "reason",
@@ -112,6 +132,7 @@ static json_t *first_record(const struct run *run, const json_t *policy)
     container_describe_layers(json, role);
     json_set_strv(json, "hide", &role->hide);
     json_set_bytes(json, "policy_file", options->policy.file);
+    set_policy_paths(json, options);
     json_set_strv(json, "command", &options->command);
     json_set_text(json, "profile", run->profile.name);
     json_set_bytes(json, "project", options->project.path);

@@ -112,9 +112,9 @@ static void describe_changes(const struct run *run, struct buf *text)
     if (files)
         buf_printf(text, "\n%ju changed file%s kept.", (uintmax_t)files, files == 1 ? " is" : "s are");
     else
-        buf_puts(text, json_get_number(changeset, "directories")
-                           ? "\nIts changes are kept."
-                           : "\nIt changed only what cannot be applied.");
+        buf_puts(text, json_get_number(changeset, "directories") ? "\nIts changes are kept."
+                       : json_get_number(changeset, "ignored")   ? "\nIt changed only files that git ignores."
+                                                               : "\nIt changed only what cannot be applied.");
     buf_printf(text, " %s with: cordon diff %s",
                run->options->policy.role.choices[CHOICE_GATE] == GATE_NONE ? "The gate is none, so only look"
                                                                            : "Review",

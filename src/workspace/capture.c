@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "workspace/ignore.h"
 #include "workspace/inventory.h"
 
 #include <sys/xattr.h>
@@ -289,7 +290,10 @@ static int walk_from_top(struct capture *capture)
         .swapped = gone || is_swapped(capture, &status),
         .lower_changed = gone || changed_since_start(capture, &status),
     };
-    return walk(capture, &top) < 0 ? fail_context("%s", buf_text(&capture->path)) : 0;
+    if (walk(capture, &top) < 0)
+        return fail_context("%s", buf_text(&capture->path));
+    ignore_mark(capture->set, lower);
+    return 0;
 }
 
 static void remove_changeset(int run)

@@ -69,6 +69,8 @@ json_t *change_to_json(const struct change *change)
     json_object_set_new(json, "new", version_to_json(&change->new));
     if (change->stale)
         json_object_set_new(json, "stale", json_true());
+    if (change->ignored)
+        json_object_set_new(json, "ignored", json_true());
     if (change->withheld)
         json_set_text(json, "withheld", withheld_names[change->withheld]);
     return json;
@@ -85,18 +87,20 @@ bool changeset_moves_refs(const struct changeset *set)
 
 json_t *changeset_summary(const struct changeset *set)
 {
-    json_int_t files = 0, directories = 0, withheld = changeset_moves_refs(set);
+    json_int_t files = 0, directories = 0, ignored = 0, withheld = changeset_moves_refs(set);
     CHANGESET_FOR_EACH (change, set) {
         if (change->withheld)
             withheld += change->withheld != WITHHELD_GIT;
+        else if (change->ignored)
+            ignored += version_has_contents(&change->old) || version_has_contents(&change->new);
         else if (version_has_contents(&change->old) || version_has_contents(&change->new))
             files++;
         else
             directories++;
     }
-    return json_pack("{s:s, s:s, s:I, s:I, s:I}", "digest", set->digest.text, "state",
-                     files + directories + withheld ? "pending" : "empty", "files", files, "directories",
-                     directories, "withheld", withheld);
+    return json_pack("{s:s, s:s, s:I, s:I, s:I, s:I}", "digest", set->digest.text, "state",
+                     files + directories + withheld + ignored ? "pending" : "empty", "files", files,
+                     "directories", directories, "withheld", withheld, "ignored", ignored);
 }
 
 int changeset_store(struct changeset *set, int dir)
@@ -160,11 +164,12 @@ static bool enters_git(const char *path)
     return false;
 }
 
-static bool change_from_json(const json_t *json, struct change *change)
+bool change_from_json(const json_t *json, struct change *change)
 {
     int withheld = index_of(json_get_text_or_empty(json, "withheld"), withheld_names, COUNT(withheld_names));
     change->path = json_get_bytes(json, "path");
     change->stale = json_is_true(json_object_get(json, "stale"));
+    change->ignored = json_is_true(json_object_get(json, "ignored"));
     change->withheld = withheld < 0 ? WITHHELD_NOT : (enum withheld)withheld;
     return withheld >= 0 && change->path && path_is_plain(change->path) &&
            (change->withheld || !enters_git(change->path)) &&

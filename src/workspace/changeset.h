@@ -46,7 +46,8 @@ enum withheld {
 struct change {
     char *path;
     struct version old, new;
-    bool stale; /* the project changed here while the run went on */
+    bool stale;   /* the project changed here while the run went on */
+    bool ignored; /* by git, going by the project's files when the run ended */
     enum withheld withheld;
 };
 
@@ -87,6 +88,7 @@ bool version_has_contents(const struct version *version);
 const char *change_kind(const struct change *change);
 const char *withheld_reason(enum withheld withheld);
 json_t *change_to_json(const struct change *change);
+bool change_from_json(const json_t *json, struct change *change);
 /* The digest and the counts, as a record holds them. */
 json_t *changeset_summary(const struct changeset *set);
 /* Whether the sandbox committed, branched or stashed: work that only git's own directory holds. */
