@@ -10,7 +10,9 @@
 static const struct option_row options[] = {
     SELECTION_OPTIONS,
     {"interactive", NULL, "Show each file, and ask", false},
-    {"digest", "DIGEST", "Refuse unless the changeset has this digest", false},
+    OPTION_DIGEST,
+    OPTION_OVERRIDE,
+    {"commits", NULL, "Make the branch cordon/RUN of the agent's commits, and write no file", false},
     {"undo", NULL, "Take back all that was applied of the run", false},
     OPTION_JSON,
     OPTION_YES,
@@ -32,25 +34,15 @@ static int ask(const struct selection *selection, const struct changeset *one)
 static int check_options(const struct arguments *arguments)
 {
     bool is_interactive = argument(arguments, "interactive");
-    if (argument(arguments, "undo") &&
-        (is_interactive || argument(arguments, "path") || argument(arguments, "ignored")))
-        return fail("--undo takes back all that was applied, and cannot be combined with a choice of files");
+    bool chooses = is_interactive || argument(arguments, "path") || argument(arguments, "ignored");
+    if (chooses + (argument(arguments, "undo") != NULL) + (argument(arguments, "commits") != NULL) > 1)
+        return fail("--undo and --commits take all, and cannot be combined with each other or with a choice "
+                    "of files");
     if (is_interactive && (argument(arguments, "json") || argument(arguments, "yes")))
         return fail("--interactive cannot be combined with --json or --yes");
     return is_interactive && !(isatty(STDIN_FILENO) && isatty(STDOUT_FILENO))
                ? fail("--interactive needs a terminal")
                : 0;
-}
-
-static int find_shown(struct state *state, struct run_id *id, struct buf *digest)
-{
-    AUTO_PROJECT struct project project = {0};
-    if (state_open(state) < 0 || project_find(&project) < 0)
-        return -1;
-    if (state_get_shown(state, project.path, id, digest))
-        return 0;
-    fail("no changes have been shown for %s, and a bare 'apply' takes only what you have seen", project.path);
-    return fail_remedy("Review them first: cordon diff");
 }
 
 static int undo(struct review *review, bool as_json)
@@ -90,29 +82,21 @@ static int apply(const struct arguments *arguments)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_REVIEW struct review review = REVIEW_CLOSED;
-    AUTO_BUF struct buf shown = {0};
-    struct run_id id;
     AUTO_SELECTION struct selection selection = {.ask = argument(arguments, "interactive") ? ask : NULL};
-    const char *digest = argument(arguments, "digest");
-    bool named = arguments->operands.count > 0 || digest || selection.ask;
-    if (check_options(arguments) < 0 ||
-        (named ? find_run(arguments, &state, &id) : find_shown(&state, &id, &shown)) < 0 ||
-        review_open(&review, &state, &id) < 0)
+    if (check_options(arguments) < 0 || open_reviewed(&review, &state, arguments) < 0)
         return -1;
-    if (named ? digest && !streq(digest, review.set.digest.text)
-              : !streq(buf_text(&shown), review.set.digest.text)) {
-        fail("the changes of run %s are not the ones that were shown", id.text);
-        return fail_remedy("Review them again: cordon diff %s", id.text);
-    }
+    if (argument(arguments, "commits"))
+        return make_branch(&review, arguments, false);
     if (argument(arguments, "undo"))
         return undo(&review, argument(arguments, "json"));
     /* Someone who forgot to review a newer run must not be told that all is well. */
-    if (!named && streq(record_changes_state(&review.record), "applied")) {
-        fail("run %s, which 'diff' last showed, has been applied already", id.text);
+    if (!names_changes(arguments) && streq(record_changes_state(&review.record), "applied")) {
+        fail("run %s, which 'diff' last showed, has been applied already", review.record.id.text);
         return fail_remedy("Review the latest run with 'cordon diff', or name the run to apply it again.");
     }
     if (select_changes(&selection, &review, arguments) < 0 ||
-        (!streq(record_changes_state(&review.record), "empty") && review_apply(&review, &selection) < 0))
+        (!streq(record_changes_state(&review.record), "empty") &&
+         review_apply(&review, &selection, argument(arguments, "override")) < 0))
         return -1;
     report(&review, &selection, argument(arguments, "json"));
     return 0;

@@ -1,4 +1,4 @@
-/* What `diff` and `apply` share. */
+/* What `diff`, `apply` and `publish` share. Functions describe their errors. */
 #pragma once
 
 #include "cli/cli.h"
@@ -10,7 +10,20 @@
         "ignored", NULL, "Also the files that git ignores", false                  \
     }
 
-/* Makes the selection that the options ask for. Describes its error. */
+#define OPTION_DIGEST                                                            \
+    {                                                                            \
+        "digest", "DIGEST", "Refuse unless the changeset has this digest", false \
+    }
+#define OPTION_OVERRIDE                                                                   \
+    {                                                                                     \
+        "override", "REASON", "Skip the policy's checks and hooks; this is logged", false \
+    }
+
+/* Whether the arguments say which changes they mean, so that these need not be what `diff` last showed. */
+bool names_changes(const struct arguments *arguments);
+int open_reviewed(struct review *review, struct state *state, const struct arguments *arguments);
+int make_branch(struct review *review, const struct arguments *arguments, bool on_remote);
+/* Makes the selection that the options ask for. */
 int select_changes(struct selection *selection, const struct review *review,
                    const struct arguments *arguments);
 /* Says what it left out, and if the run did not complete. */

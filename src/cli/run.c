@@ -1,6 +1,7 @@
 #include "cli/layers.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "gate/review.h"
 #include "record/index.h"
 #include "run/run.h"
@@ -77,6 +78,25 @@ static int write_record(int file, const json_t *record)
     return write_all(file, line.data, line.length) < 0 ? fail_errno("--record: cannot write the record") : 0;
 }
 
+/* In a process of its own, since a process can supervise only one run, and publishing starts more. */
+static int publish_if_asked(const json_t *record)
+{
+    const struct role *role = &request.policy.role;
+    const json_t *changeset = json_object_get(record, "changeset");
+    if (role->choices[CHOICE_GATE] != GATE_PROPOSE || !role->publish.is_automatic ||
+        !json_get_number(changeset, "withheld"))
+        return 0; /* commits are among what is withheld */
+    struct process child;
+    struct spawn spawn = {
+        .program = own_program(),
+        .argv = (char *[]){"cordon", "publish", (char *)json_get_text_or_empty(record, "id"), NULL},
+        .envp = environ,
+        .fds = (int[]){-1, STDERR_FILENO, STDERR_FILENO},
+        .fd_count = 3,
+        .directory = "."};
+    return process_spawn(&child, &spawn) < 0 ? -1 : process_wait(&child) == 0 ? 0 : STATUS_ERROR;
+}
+
 static int run(const struct arguments *arguments)
 {
     /* Emptied now, so that an earlier run's record cannot pass for this one's if the supervisor dies. */
@@ -91,7 +111,7 @@ static int run(const struct arguments *arguments)
     /* The terminal was raw, so the script or loop around cordon has not heard of the Ctrl-C yet. */
     if (request.interrupted)
         kill(0, SIGINT);
-    return status;
+    return status ?: publish_if_asked(record);
 }
 
 const struct command command_run = {

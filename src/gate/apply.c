@@ -103,8 +103,9 @@ static int plan(struct application *application, const struct apply_target *targ
             "cordon never merges. Pick from 'cordon diff %s' by hand: applied whole, that patch would "
             "reverse your own edits.",
             id->text);
-    return fail_remedy(
-        "cordon never merges. To merge by hand, take the patch: cordon diff %s > changes.patch", id->text);
+    return fail_remedy("cordon never merges. To merge by hand, take the patch, with 'cordon diff %s > "
+                       "changes.patch', or the commits, with --commits.",
+                       id->text);
 }
 
 /* A file keeps its owner, and a new one gets that of its directory. This matters when root applies. */
@@ -201,7 +202,7 @@ int apply_changeset(const struct changeset *set, const struct apply_target *targ
     struct application application = {.set = set, .project = dir, .scratch = -1};
     int result = dir < 0 ? -1 : plan(&application, target);
     AUTO_STRV struct strv paths = {0};
-    for (size_t i = 0; i < application.count; i++)
+    for (size_t i = 0; !target->is_rehearsal && i < application.count; i++)
         strv_add(&paths, application.steps[i].change->path);
     if (result == 0 && paths.count && target->before_writing)
         result = target->before_writing(target, &paths);

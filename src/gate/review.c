@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "gate/checks.h"
+#include "record/terms.h"
 #include "run/settle.h"
 #include "workspace/stage.h"
 
@@ -27,7 +29,8 @@ int review_open(struct review *review, const struct state *state, const struct r
         return fail("the changes of run %s were discarded", id->text);
     review->project = json_get_bytes(record->json, "project") ?: xstrdup("");
     review->state = state;
-    if (apply_recover(state, review->project) < 0)
+    role_init(&review->terms, "");
+    if (apply_recover(state, review->project) < 0 || terms_load(record, &review->terms) < 0)
         return -1;
     const char *digest = record_changes_digest(record);
     return changeset_load(&review->set, record->dir, digest) < 0 ? fail_context("run %s", id->text) : 0;
@@ -78,10 +81,10 @@ static bool is_all_applied(const struct review *review, const struct selection *
     return true;
 }
 
-static int log_failure(struct review *review)
+int review_log_failure(struct review *review, const char *event)
 {
     struct error cause = *last_error();
-    audit_act(&review->record, "not_applied",
+    audit_act(&review->record, event,
               json_pack("{s:s, s:o}", "digest", review->set.digest.text, "reason", json_text(cause.message)));
     *last_error() = cause;
     return -1;
@@ -114,23 +117,59 @@ int review_undo(struct review *review)
     AUTO_FREE struct change *borrowed = reverse.changes;
     if (audit_act(record, "undo", json_pack("{s:s}", "digest", review->set.digest.text)) < 0)
         return fail_context("nothing was undone");
-    if (apply_changeset(&reverse,
-                        &(struct apply_target){review->state, review->project, &record->id, true, NULL}) < 0)
-        return log_failure(review);
+    if (apply_changeset(&reverse, &(struct apply_target){review->state, review->project, &record->id,
+                                                         .is_undo = true}) < 0)
+        return review_log_failure(review, "not_applied");
     unlinkat(record->dir, APPLIED_FILE, 0);
     return log_success(review, "undone", "pending");
 }
 
-int review_apply(struct review *review, const struct selection *selection)
+void review_prepare_selection(const struct review *review, struct selection *selection)
+{
+    json_get_strv(review->record.json, "policy_paths", &selection->own_files);
+    strv_add_all(&selection->protected, &review->terms.protect);
+}
+
+int review_check_gate(const struct review *review, enum gate needed)
+{
+    const char *gate = json_get_text_or_empty(review->record.json, "gate"), *id = review->record.id.text;
+    if (choice_value(CHOICE_GATE, gate) >= (int)needed)
+        return 0;
+    if (needed == GATE_PROPOSE)
+        return fail("run %s has the gate %s, and only one with the gate propose can be published", id, gate);
+    fail("run %s has the gate none, so its changes cannot leave", id);
+    return fail_remedy("Take its results with 'cordon out', or hand them to another role with --input.");
+}
+
+/* The checks run on the project as it would be, but with its own protected files. */
+static int try_selection(struct review *review, const struct selection *selection, const char *override)
+{
+    AUTO_SELECTION struct selection checked = {
+        .with_ignored = true, .with_flagged = true, .without_protected = true};
+    AUTO_STRV struct strv paths = {0};
+    struct apply_target rehearsal = {review->state, review->project, &review->record.id,
+                                     .is_rehearsal = true};
+    if (!review->terms.checks.count && !role_has_hooks(&review->terms, HOOK_BEFORE_APPLY))
+        return 0;
+    review_prepare_selection(review, &checked);
+    CHANGESET_FOR_EACH (change, &selection->taken)
+        if (!change->withheld)
+            strv_add(&paths, change->path);
+    if (apply_changeset(&selection->taken, &rehearsal) < 0)
+        return -1;
+    return (!override && selection_make(&checked, &selection->taken) < 0) ||
+                   checks_pass(review, &(struct trial){HOOK_BEFORE_APPLY, override, &checked.taken,
+                                                       .paths = &paths}) < 0
+               ? fail_context("nothing was applied")
+               : 0;
+}
+
+int review_apply(struct review *review, const struct selection *selection, const char *override)
 {
     struct record *record = &review->record;
     const char *digest = review->set.digest.text;
-    if (!streq(json_get_text_or_empty(record->json, "gate"), "local")) {
-        audit_act(record, "not_applied",
-                  json_pack("{s:s, s:s}", "digest", digest, "reason", "its gate is none"));
-        fail("run %s has the gate none, so its changes cannot leave", record->id.text);
-        return fail_remedy("Take its results with 'cordon out', or hand them to another role with --input.");
-    }
+    if (review_check_gate(review, GATE_LOCAL) < 0 || try_selection(review, selection, override) < 0)
+        return review_log_failure(review, "not_applied");
     AUTO_STRV struct strv flagged = {0};
     CHANGESET_FOR_EACH (change, &selection->taken)
         if (selection_flag(selection, change))
@@ -141,9 +180,10 @@ int review_apply(struct review *review, const struct selection *selection)
     json_set_strv(fields, "flagged", &flagged);
     if (audit_act(record, "apply", fields) < 0)
         return fail_context("nothing was applied");
-    struct apply_target target = {review->state, review->project, &record->id, false, note_applied};
+    struct apply_target target = {review->state, review->project, &record->id,
+                                  .before_writing = note_applied};
     if (apply_changeset(&selection->taken, &target) < 0)
-        return log_failure(review);
+        return review_log_failure(review, "not_applied");
     return log_success(review, "applied", is_all_applied(review, selection) ? "applied" : "pending");
 }
 
@@ -152,6 +192,7 @@ void review_close(struct review *review)
     record_close(&review->record);
     changeset_free(&review->set);
     free(TAKE(review->project));
+    role_free(&review->terms);
 }
 
 int changes_discard(const struct state *state, const struct run_id *id)

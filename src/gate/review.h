@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gate/selection.h"
+#include "policy/role.h"
 #include "record/record.h"
 
 struct review {
@@ -9,6 +10,7 @@ struct review {
     struct record record;
     struct changeset set;
     char *project;
+    struct role terms; /* only what record/terms.h keeps */
 };
 
 #define AUTO_REVIEW AUTO(review_close)
@@ -21,8 +23,15 @@ struct review {
 int review_open(struct review *review, const struct state *state, const struct run_id *id);
 void review_close(struct review *review);
 
-/* These two log the act first. If it cannot be logged, nothing is written. */
-int review_apply(struct review *review, const struct selection *selection);
+/* Tells a selection which files this run's policy flags. */
+void review_prepare_selection(const struct review *review, struct selection *selection);
+int review_check_gate(const struct review *review, enum gate needed);
+/* Logs the last error, and keeps it. Returns -1. */
+int review_log_failure(struct review *review, const char *event);
+
+/* These two log the act first. If it cannot be logged, nothing is written. `override` is as in struct trial.
+ */
+int review_apply(struct review *review, const struct selection *selection, const char *override);
 int review_undo(struct review *review);
 /* Removes the changeset and the sandbox's home, for good. The record stays. */
 int changes_discard(const struct state *state, const struct run_id *id);
@@ -34,6 +43,7 @@ struct apply_target {
     bool is_undo;
     /* May be NULL. It gets the paths that are about to change, and can refuse. */
     int (*before_writing)(const struct apply_target *target, const struct strv *paths);
+    bool is_rehearsal; /* it only looks for conflicts */
 };
 
 /* Writes the changeset into the project: all of it, or nothing. */

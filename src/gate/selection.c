@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "gate/flags.h"
+#include "workspace/mask.h"
 
 struct mark {
     size_t parent; /* the nearest change above it, or SIZE_MAX */
@@ -14,8 +15,18 @@ static bool is_file(const struct change *change)
     return version_has_contents(&change->old) || version_has_contents(&change->new);
 }
 
+static bool is_protected(const struct selection *selection, const char *path)
+{
+    STRV_FOR_EACH (pattern, &selection->protected)
+        if (mask_pattern_covers(*pattern, path))
+            return true;
+    return false;
+}
+
 const char *selection_flag(const struct selection *selection, const struct change *change)
 {
+    if (!change->withheld && is_protected(selection, change->path))
+        return "protected by the policy";
     /* A link in place of a directory would redirect a file below it. */
     STRV_FOR_EACH (own, &selection->own_files)
         if (is_file(change) && path_below(*own, change->path))
@@ -46,8 +57,10 @@ static int decide(struct selection *selection, const struct changeset *set, cons
         bool covers = !**path || path_below(change->path, *path);
         is_chosen |= covers;
         is_exact |= streq(change->path, *path);
-        is_named |= covers && flag_of(*path, &selection->own_files);
+        is_named |= covers && (flag_of(*path, &selection->own_files) || is_protected(selection, *path));
     }
+    if (selection->without_protected && (change->withheld || is_protected(selection, change->path)))
+        return false;
     if (change->withheld)
         return is_chosen;
     if (change->ignored && !selection->with_ignored && !is_exact) {
@@ -120,6 +133,7 @@ void selection_free(struct selection *selection)
 {
     strv_free(&selection->paths);
     strv_free(&selection->own_files);
+    strv_free(&selection->protected);
     strv_free(&selection->flagged);
     free(TAKE(selection->taken.changes));
 }

@@ -7,7 +7,9 @@ struct selection {
     /* Set by the caller. */
     struct strv paths;     /* relative to the project, where "" is all of it. None means all too */
     struct strv own_files; /* as for flag_of */
+    struct strv protected; /* patterns */
     bool with_ignored, with_flagged;
+    bool without_protected; /* even if they are named */
     /* If it is set, it is asked about each file that would be taken, and flagged ones. It returns 1, 0 or -1.
      */
     int (*ask)(const struct selection *selection, const struct changeset *one);

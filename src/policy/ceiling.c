@@ -187,6 +187,18 @@ static int check_features(const struct role *role, const struct role *ceiling)
     return 0;
 }
 
+static int check_publishing(const struct role *role, const struct role *ceiling)
+{
+    const char *bound = role_origin(ceiling, "publish", NULL) ?: role_origin(ceiling, "network", NULL);
+    if (!bound || !role->publish.url ||
+        (streq(role->publish.url, ceiling->publish.url ?: "") &&
+         role->publish.is_automatic <= ceiling->publish.is_automatic))
+        return 0;
+    fail("it does not allow %spublishing to %s", role->publish.is_automatic ? "automatic " : "",
+         role->publish.url);
+    return exceeds(role_origin(role, "publish", NULL), bound);
+}
+
 static void add_items(struct role *role, const struct role *ceiling, const char *key, struct strv *to,
                       const struct strv *from)
 {
@@ -202,6 +214,8 @@ static int add_restrictions(struct role *role, const struct role *ceiling)
 {
     add_items(role, ceiling, "hide", &role->hide, &ceiling->hide);
     add_items(role, ceiling, "instructions", &role->instructions, &ceiling->instructions);
+    add_items(role, ceiling, "checks", &role->checks, &ceiling->checks);
+    add_items(role, ceiling, "protect", &role->protect, &ceiling->protect);
     add_items(role, ceiling, "tools.deny", &role->tools.deny, &ceiling->tools.deny);
     add_items(role, ceiling, "tools.ask", &role->tools.ask, &ceiling->tools.ask);
     for (size_t i = 0; i < ceiling->hooks.count; i++) {
@@ -229,7 +243,7 @@ int ceiling_impose(struct policy *policy)
     const struct role *ceiling = &policy->ceiling;
     if (impose_choices(role, ceiling) < 0 || impose_limits(role, ceiling) < 0 ||
         check_read(role, ceiling) < 0 || check_network(policy) < 0 || check_models(policy) < 0 ||
-        check_features(role, ceiling) < 0)
+        check_features(role, ceiling) < 0 || check_publishing(role, ceiling) < 0)
         return -1;
     return add_restrictions(role, ceiling);
 }

@@ -196,9 +196,17 @@ static int check_budget(const struct role *role)
     return fail_remedy("Remove one of them. The limit 'requests' works with both.");
 }
 
+static int check_gate(const struct role *role)
+{
+    if (role->choices[CHOICE_GATE] != GATE_PROPOSE || role->publish.url)
+        return 0;
+    fail("%s: the gate propose needs somewhere to publish", role_origin(role, "gate", NULL));
+    return fail_remedy("Give the role: publish: {url: https://..., key: {env: NAME}}");
+}
+
 int policy_finish(struct policy *policy, const struct api *api)
 {
-    if (check_role_exists(policy) < 0 || (api && grant_api(policy, api) < 0))
+    if (check_role_exists(policy) < 0 || check_gate(&policy->role) < 0 || (api && grant_api(policy, api) < 0))
         return -1;
     STRV_FOR_EACH (name, &policy->role.models)
         if (check_route(policy_model(policy, *name)) < 0)

@@ -8,11 +8,13 @@
 const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_CAPABILITY] = {"capability", {"read", "build", "poc"}, CAPABILITY_BUILD},
     [CHOICE_ISOLATION] = {"isolation", {"vm", "container"}, ISOLATION_CONTAINER},
-    [CHOICE_GATE] = {"gate", {"none", "local"}, GATE_LOCAL},
+    [CHOICE_OVERRIDE] = {"override", {"false", "true"}, true},
+    [CHOICE_GATE] = {"gate", {"none", "local", "propose"}, GATE_LOCAL},
     [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
 };
 
-const char *const hook_event_names[] = {"before_run", "tool_call", "request", "after_run"};
+const char *const hook_event_names[] = {"before_run", "tool_call",    "request",
+                                        "after_run",  "before_apply", "before_publish"};
 
 static const struct built_in {
     const char *role;
@@ -37,8 +39,20 @@ void role_init(struct role *role, const char *name)
         role->choices[choice] = choice_table[choice].usual;
 }
 
+void publishing_free(struct publishing *publish)
+{
+    free(publish->url);
+    free(publish->user);
+    free(publish->ca);
+    key_source_free(&publish->key);
+    *publish = (struct publishing){0};
+}
+
 void role_free(struct role *role)
 {
+    strv_free(&role->checks);
+    strv_free(&role->protect);
+    publishing_free(&role->publish);
     free(role->name);
     strv_free(&role->models);
     strv_free(&role->read);
@@ -114,8 +128,6 @@ int role_choose(struct role *role, enum choice choice, const char *value, const 
         role_note(role, row->key, NULL, origin);
         return 0;
     }
-    if (choice == CHOICE_GATE && streq(value, "propose"))
-        return fail("this version of cordon cannot publish, so it has no gate 'propose'");
     struct suggestion suggestion = {.word = value};
     AUTO_BUF struct buf known = {0};
     for (const char *const *name = row->values; *name; name++) {
@@ -166,8 +178,8 @@ json_t *role_to_json(const struct role *role)
     json_t *json = json_pack("{s:s}", "role", role->name), *network = json_array(), *ports = json_array();
     for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
         json_object_set_new(json, choice_table[choice].key,
-                            choice == CHOICE_NESTED ? json_boolean(role->choices[choice])
-                                                    : json_string(role_choice(role, choice)));
+                            choice_value(choice, "true") > 0 ? json_boolean(role->choices[choice])
+                                                             : json_string(role_choice(role, choice)));
     AUTO_STRV struct strv variables = {0};
     STRV_FOR_EACH (assignment, &role->env)
         strv_take(&variables, xstrndup(*assignment, strcspn(*assignment, "=")));
@@ -179,6 +191,9 @@ json_t *role_to_json(const struct role *role)
     json_object_set_new(json, "limits", limits_to_json(&role->limits));
     json_set_strv(json, "read", &role->read);
     json_set_strv(json, "hide", &role->hide);
+    json_set_strv(json, "checks", &role->checks);
+    json_set_strv(json, "protect", &role->protect);
+    json_set_text(json, "publish", role->publish.url);
     json_set_strv(json, "env", &variables);
     json_object_set_new(json, "network", network);
     json_object_set_new(json, "ports", ports);

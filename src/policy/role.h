@@ -19,11 +19,13 @@ enum isolation {
 enum gate {
     GATE_NONE,
     GATE_LOCAL,
+    GATE_PROPOSE,
 };
 
 enum choice {
     CHOICE_CAPABILITY,
     CHOICE_ISOLATION,
+    CHOICE_OVERRIDE,
     CHOICE_GATE,
     CHOICE_NESTED,
     CHOICE_COUNT,
@@ -42,6 +44,8 @@ enum hook_event {
     HOOK_TOOL_CALL,
     HOOK_REQUEST,
     HOOK_AFTER_RUN,
+    HOOK_BEFORE_APPLY,
+    HOOK_BEFORE_PUBLISH,
 };
 
 extern const char *const hook_event_names[];
@@ -56,6 +60,15 @@ struct hooks {
     struct hook *items;
     size_t count;
 };
+
+struct publishing {
+    char *url; /* NULL if there is nowhere to publish */
+    char *user, *ca;
+    struct key_source key;
+    bool is_automatic;
+};
+
+void publishing_free(struct publishing *publish);
 
 struct role {
     char *name;
@@ -73,6 +86,9 @@ struct role {
     } tools;
     struct strv features; /* of the provider's, that the role opts in to */
     struct hooks hooks;
+    struct strv checks;  /* shell commands */
+    struct strv protect; /* patterns */
+    struct publishing publish;
     json_t *origins; /* by KEY, or KEY.ITEM; what has none is cordon's default */
 };
 

@@ -39,6 +39,8 @@ int read_ports(const struct node *value, void *target);
 int read_tools(const struct node *value, void *role);
 int read_features(const struct node *value, void *target);
 int read_hooks(const struct node *value, void *role);
+int read_checks(const struct node *value, void *target);
+int read_publish(const struct node *value, void *target);
 /* For a `struct policy`. */
 int read_model_definitions(const struct node *value, void *policy);
 /* For a `struct outer_proxy`. */

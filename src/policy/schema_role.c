@@ -39,6 +39,11 @@ static int read_nested(const struct node *value, void *role)
     return read_choice(value, role, CHOICE_NESTED);
 }
 
+static int read_override(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_OVERRIDE);
+}
+
 static int read_models(const struct node *value, void *target)
 {
     struct role *role = target;
@@ -95,9 +100,8 @@ static int read_grants(const struct node *value, void *target)
     return 0;
 }
 
-static int read_hidden(const struct node *value, void *target)
+static int read_path_patterns(const struct node *value, struct role *role, const char *key, struct strv *list)
 {
-    struct role *role = target;
     AUTO_STRV struct strv patterns = {0};
     if (read_texts(value, &patterns) < 0)
         return -1;
@@ -113,13 +117,23 @@ static int read_hidden(const struct node *value, void *target)
         if (path_below(text, "~") || (home && home[1] && path_below(text, home)) ||
             (project && path_below(text, project)) || (backslash && isalnum((unsigned char)backslash[1])))
             return node_fail(value->children[i],
-                             "'%s' would hide nothing: a pattern starts from the top of the "
+                             "'%s' would %s nothing: a pattern starts from the top of the "
                              "project or of a grant, and its parts are joined by '/'",
-                             text);
-        strv_add_once(&role->hide, text);
-        note(role, "hide", text, value->children[i]);
+                             text, key);
+        strv_add_once(list, text);
+        note(role, key, text, value->children[i]);
     }
     return 0;
+}
+
+static int read_hidden(const struct node *value, void *role)
+{
+    return read_path_patterns(value, role, "hide", &((struct role *)role)->hide);
+}
+
+static int read_protected(const struct node *value, void *role)
+{
+    return read_path_patterns(value, role, "protect", &((struct role *)role)->protect);
 }
 
 static int read_environment(const struct node *value, void *target)
@@ -161,8 +175,10 @@ int read_role(const struct node *value, void *role)
         {"tools", read_tools, 0, false},
         {"hooks", read_hooks, 0, false},
         {"provider_features", read_features, 0, false},
-        {"checks", NULL, 0, false},
-        {"protect", NULL, 0, false},
+        {"checks", read_checks, 0, false},
+        {"protect", read_protected, 0, false},
+        {"override", read_override, 0, false},
+        {"publish", read_publish, 0, false},
         {"workspace", NULL, 0, false},
         {"emulation", NULL, 0, false},
     };

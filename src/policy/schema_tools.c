@@ -90,12 +90,22 @@ static int read_after_run(const struct node *value, void *role)
     return read_hook_list(value, role, HOOK_AFTER_RUN);
 }
 
+static int read_before_apply(const struct node *value, void *role)
+{
+    return read_hook_list(value, role, HOOK_BEFORE_APPLY);
+}
+
+static int read_before_publish(const struct node *value, void *role)
+{
+    return read_hook_list(value, role, HOOK_BEFORE_PUBLISH);
+}
+
 int read_hooks(const struct node *value, void *role)
 {
     static const struct field fields[] = {
-        {"before_run", read_before_run, 0, false}, {"tool_call", read_tool_call, 0, false},
-        {"request", read_request, 0, false},       {"after_run", read_after_run, 0, false},
-        {"before_apply", NULL, 0, false},          {"before_publish", NULL, 0, false},
+        {"before_run", read_before_run, 0, false},     {"tool_call", read_tool_call, 0, false},
+        {"request", read_request, 0, false},           {"after_run", read_after_run, 0, false},
+        {"before_apply", read_before_apply, 0, false}, {"before_publish", read_before_publish, 0, false},
     };
     return read_fields(value, fields, COUNT(fields), role);
 }

@@ -104,6 +104,19 @@ static void add_tools(json_t *list, const struct policy *policy)
     }
 }
 
+static void add_gate(json_t *list, const struct role *role)
+{
+    AUTO_BUF struct buf text = {0};
+    add_items(list, role, "checks", &role->checks);
+    add_items(list, role, "protect", &role->protect);
+    if (!role->publish.url)
+        return;
+    buf_printf(&text, "to %s%s", role->publish.url,
+               role->publish.is_automatic ? ", when a run completes" : "");
+    add_key(&text, ", with the key from", &role->publish.key);
+    add(list, "publish", text.data, role_origin(role, "publish", NULL));
+}
+
 static void add_model_details(struct buf *text, const struct model *model)
 {
     AUTO_FREE char *only = strv_join(&model->only, ", ");
@@ -159,6 +172,7 @@ json_t *policy_settings(const struct policy *policy)
         add(list, "env", streq(origin, "--env") ? name : *assignment, origin); /* a flag's may be a secret */
     }
     add_tools(list, policy);
+    add_gate(list, role);
     add_limits(list, role);
     add_items(list, role, "instructions", &role->instructions);
     add_shared(list, policy);

@@ -88,6 +88,9 @@ char *run_briefing(const struct run *run)
         [GATE_LOCAL] =
             "A human reviews your changes to the project, and decides whether to apply them. You cannot "
             "push, merge or approve.",
+        [GATE_PROPOSE] = "Commit your work, with no merges. cordon can push those commits to a new branch, "
+                         "for a human to review. "
+                         "You cannot push, merge or approve.",
     };
     const struct role *role = &run->options->policy.role;
     struct buf text = {0};
@@ -102,6 +105,10 @@ char *run_briefing(const struct run *run)
     add_limits(&run->limits, &text);
     buf_printf(&text, "\n## Gate: %s\n\n%s\n", role_choice(role, CHOICE_GATE),
                gates[role->choices[CHOICE_GATE]]);
+    STRV_FOR_EACH (check, &role->checks)
+        buf_printf(&text, "- This must pass first: `%s`\n", *check);
+    STRV_FOR_EACH (pattern, &role->protect)
+        buf_printf(&text, "- Checks use the project's `%s`, and not yours.\n", *pattern);
     buf_puts(&text, role->instructions.count ? "\n## Instructions\n" : "");
     STRV_FOR_EACH (instructions, &role->instructions)
         buf_printf(&text, "\n%s\n", *instructions);

@@ -25,10 +25,19 @@ static int go_on_from_earlier(struct run *run, int project)
     return result < 0 ? fail_context("cannot go on from run %s", run->earlier.id.text) : 0;
 }
 
+static int lay_out_given(const struct run *run, int project)
+{
+    AUTO_STRV struct strv conflicts = {0};
+    return stage_restore(
+        &(struct restore_input){run->record.dir, project, run->container.owner, run->options->given},
+        &conflicts);
+}
+
 static int prepare_stage(struct run *run, int project)
 {
     const struct strv *files = &run->profile.files;
     if (stage_create(run->record.dir, project, run->container.owner) < 0 ||
+        (run->options->given && lay_out_given(run, project) < 0) ||
         (run->options->from && go_on_from_earlier(run, project) < 0))
         return -1;
     uid_t owner = run->container.owner;

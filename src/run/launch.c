@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "record/index.h"
+#include "record/terms.h"
 #include "run/exec.h"
 #include "run/halt.h"
 #include "run/settle.h"
@@ -116,7 +117,8 @@ static void set_policy_paths(json_t *json, const struct run_options *options)
 static json_t *first_record(const struct run *run, const json_t *policy)
 {
     static const char *const unknown[] = {"started",   "started_ns",        "ended",    "limit",     "reason",
-                                          "exit_code", "command_exit_code", "snapshot", "changeset", "audit"};
+                                          "exit_code", "command_exit_code", "snapshot", "changeset", "audit",
+                                          "terms"};
     const struct run_options *options = run->options;
     AUTO_BUF struct buf text = {0};
     json_add_line(&text, policy);
@@ -150,9 +152,9 @@ static json_t *first_record(const struct run *run, const json_t *policy)
 
 static int log_start(struct run *run, json_t *policy)
 {
-    static const char *const keys[] = {"command",       "command_hex", "project", "directory", "name",
-                                       "role",          "isolation",   "gate",    "from",      "limits",
-                                       "policy_digest", "capability",  "inputs"};
+    static const char *const keys[] = {
+        "command", "command_hex", "project",       "directory",  "name",   "role",  "isolation",   "gate",
+        "from",    "limits",      "policy_digest", "capability", "inputs", "terms", "policy_paths"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));
@@ -168,7 +170,7 @@ static int register_run(struct run *run)
     if (run->record.json)
         return 0;
     if ((options->name && index_set_name(&run->state, options->name, id) < 0) ||
-        index_add(&run->state, id, options->project.path) < 0)
+        index_add(&run->state, id, options->given ? "" : options->project.path) < 0)
         return -1;
     run->record.dir = state_make_run(&run->state, id);
     if (run->record.dir < 0)
@@ -177,7 +179,8 @@ static int register_run(struct run *run)
     json_auto_t *policy = policy_to_json(&options->policy);
     run->record.json = first_record(run, policy);
     set_start_time(run);
-    if (audit_create(&run->audit, &run->record, &options->policy.audit) < 0 || log_start(run, policy) < 0)
+    if (terms_store(&run->record, &options->policy.role) < 0 ||
+        audit_create(&run->audit, &run->record, &options->policy.audit) < 0 || log_start(run, policy) < 0)
         return -1;
     return record_save(&run->record);
 }

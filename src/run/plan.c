@@ -4,6 +4,7 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "record/index.h"
+#include "record/terms.h"
 #include "run/halt.h"
 #include "run/settle.h"
 #include "workspace/mask.h"
@@ -98,7 +99,12 @@ static int open_earlier(struct run *run)
         return fail("the changes of run %s were discarded", id.text);
     int result = changeset_load(&run->earlier_changes, earlier->dir, record_changes_digest(earlier));
     record_unlock(earlier);
-    return result < 0 || check_nothing_unhidden(run) < 0
+    AUTO_STRV struct strv own_files = {0};
+    json_get_strv(earlier->json, "policy_paths", &own_files);
+    STRV_FOR_EACH (path, &own_files)
+        strv_take(&run->options->policy.host_files, path_join(project, *path));
+    return result < 0 || check_nothing_unhidden(run) < 0 ||
+                   terms_inherit(earlier, &run->options->policy.role) < 0
                ? -1
                : inherit_strictness(&run->options->policy.role, earlier);
 }

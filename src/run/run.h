@@ -26,6 +26,7 @@ struct run_options {
     struct project project;
     struct strv command;
     const char *name, *from;
+    const struct changeset *given; /* by the gate, to start from. Such a run is never a project's latest */
     struct strv inputs;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;

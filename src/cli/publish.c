@@ -1,0 +1,16 @@
+#include "cli/changes.h"
+
+static const struct option_row options[] = {OPTION_DIGEST, OPTION_OVERRIDE, OPTION_JSON, OPTION_YES,
+                                            OPTIONS_END};
+
+static int publish(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_REVIEW struct review review = REVIEW_CLOSED;
+    return open_reviewed(&review, &state, arguments) < 0 ? -1 : make_branch(&review, arguments, true);
+}
+
+const struct command command_publish = {
+    "publish", "[RUN]", "Push a run's commits to the branch cordon/RUN of the policy's remote", options, 0,
+    1,         publish,
+};

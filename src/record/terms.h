@@ -1,0 +1,18 @@
+/*
+ * The terms on which a run's changes may leave. They are fixed when it starts, so that a later edit to the
+ * policy loosens nothing. The run's terms.json has them, and its record has that file's digest:
+ *
+ *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read", "env"}
+ *
+ * A run with no checks, protected paths, such hooks or remote has neither. Functions describe their errors.
+ */
+#pragma once
+
+#include "policy/role.h"
+#include "record/record.h"
+
+int terms_store(struct record *record, const struct role *role);
+/* Adds their restrictions to `role`. */
+int terms_inherit(const struct record *record, struct role *role);
+/* The same, and also what the checks may see, and where to publish. */
+int terms_load(const struct record *record, struct role *role);
