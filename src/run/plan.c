@@ -3,6 +3,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "policy/forge.h"
 #include "record/index.h"
 #include "record/terms.h"
 #include "run/halt.h"
@@ -173,7 +174,7 @@ int run_plan(struct run *run)
     AUTO_FREE char *state = state_locate();
     if (!state || project_check(&options->project, state) < 0 || state_open(&run->state) < 0 ||
         halt_check(&run->state) < 0 || profile_find(&run->profile, options->command.items[0]) < 0 ||
-        policy_finish(policy, run->profile.api) < 0)
+        policy_finish(policy, run->profile.api) < 0 || forge_check_role(&policy->role) < 0)
         return -1;
     if (options->from && open_earlier(run) < 0)
         return fail_context("--from");

@@ -1,0 +1,77 @@
+/* Rules about secrets in a role's `env`, which the agent reads. */
+#include "lint/rules.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+
+enum {
+    SHORTEST_TOKEN = 16 /* after its prefix */
+};
+
+static bool holds_token(const char *text, const char *prefix)
+{
+    for (const char *at = text; (at = strstr(at, prefix)); at++) {
+        const char *rest = at + strlen(prefix);
+        size_t length = 0;
+        while (length < SHORTEST_TOKEN &&
+               (isalnum((unsigned char)rest[length]) || rest[length] == '_' || rest[length] == '-'))
+            length++;
+        if (length == SHORTEST_TOKEN && (at == text || !isalnum((unsigned char)at[-1])))
+            return true;
+    }
+    return false;
+}
+
+static bool holds_login(const char *text)
+{
+    for (const char *at = text; (at = strstr(at, "://")); at++) {
+        const char *user = at + 3;
+        size_t length = strcspn(user, "@/ ");
+        if (user[length] == '@' && memchr(user, ':', length))
+            return true;
+    }
+    return false;
+}
+
+bool holds_secret(const char *text)
+{
+    static const char *const prefixes[] = {"ghp_",   "gho_",  "ghu_",  "ghs_",     "ghr_",  "github_pat_",
+                                           "glpat-", "gldt-", "sk-",   "sk_live_", "AKIA",  "ASIA",
+                                           "AIza",   "xoxb-", "xoxp-", "npm_",     "pypi-", "hf_"};
+    FOR_EACH (prefix, prefixes)
+        if (holds_token(text, *prefix))
+            return true;
+    return strstr(text, "PRIVATE KEY-----") || holds_login(text);
+}
+
+static bool is_named_like_secret(const char *name)
+{
+    static const char *const patterns[] = {
+        "*TOKEN", "*SECRET",  "*SECRET_KEY*", "*PASSWORD",   "*PASSWD",      "*PASSPHRASE", "*_PASS",
+        "*_PAT",  "*API_KEY", "*APIKEY",      "*ACCESS_KEY", "*PRIVATE_KEY", "*CREDENTIAL", "*CREDENTIALS"};
+    FOR_EACH (pattern, patterns)
+        if (fnmatch(*pattern, name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+/* Nothing, a switch or a path. */
+static bool is_setting(const char *value)
+{
+    return strlen(value) <= 1 || *value == '/' || streq(value, "true") || streq(value, "false");
+}
+
+void lint_environment(const struct subject *subject)
+{
+    STRV_FOR_EACH (assignment, &subject->role->env) {
+        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        const char *value = *assignment + strlen(name) + 1, *origin = role_origin(subject->role, "env", name);
+        if (holds_secret(value))
+            flag(subject, FLAW_ENV_SECRET, origin,
+                 "the value of %s has the form of a secret, and the agent can read it", name);
+        else if (!is_setting(value) &&
+                 (is_named_like_secret(name) || strv_contains(&subject->policy->key_variables, name)))
+            flag(subject, FLAW_ENV_SECRET_NAME, origin,
+                 "%s is named like a secret, and the agent can read it", name);
+    }
+}
