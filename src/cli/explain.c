@@ -1,6 +1,7 @@
 #include "cli/layers.h"
 
 #include "base/path.h"
+#include "policy/forge.h"
 #include "policy/settings.h"
 #include "run/run.h"
 
@@ -157,7 +158,7 @@ static int explain(const struct arguments *arguments)
     json_auto_t *settings = policy_settings(&policy);
     if (distrust)
         say("no run can start yet: %s\nReview it with: cordon trust", distrust);
-    if (run_check_tier(&policy.role) < 0)
+    if (run_check_tier(&policy.role) < 0 || forge_check_role(&policy.role) < 0)
         error_print();
 
     if (argument(arguments, "json")) {

@@ -53,6 +53,12 @@ const struct flaw_info flaw_table[FLAW_COUNT] = {
     [FLAW_NO_SPENDING_LIMIT] =
         {"no-spending-limit", LEVEL_NOTE, "Only time bounds what a role spends on models",
          "Add 'cost' or 'tokens' to its limits, or 'requests' if it has provider features."},
+    [FLAW_UNPROTECTED_CHECKS] = {"unprotected-checks", LEVEL_WARNING,
+                                 "The agent can pass the checks by rewriting them",
+                                 "List the tests and the build files under 'protect'."},
+    [FLAW_AUTOMATIC_PUBLISH] = {"automatic-publish", LEVEL_NOTE,
+                                "The agent's code reaches a remote before a human has read it",
+                                "Keep secrets from CI jobs on cordon/ branches, or publish by hand."},
 };
 
 int flaw_named(const char *id)

@@ -104,7 +104,7 @@ static char *place_of_role(const struct node *root, const char *name)
 int lint_policy(const struct lint_request *request, struct findings *findings, struct strv *roles)
 {
     static void (*const groups[])(const struct subject *subject) = {
-        lint_network, lint_environment, lint_grants, lint_commands, lint_spending};
+        lint_network, lint_environment, lint_grants, lint_commands, lint_spending, lint_gate};
     AUTO(policies_free) struct policies policies = {0};
     AUTO_DOCUMENT struct document document = {0};
     AUTO_FREE char *state = state_locate();

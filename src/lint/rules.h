@@ -25,6 +25,7 @@ void lint_approvals(const struct subject *subject, const struct role *other);
 void lint_environment(const struct subject *subject);
 void lint_grants(const struct subject *subject);
 void lint_commands(const struct subject *subject);
+void lint_gate(const struct subject *subject);
 void lint_spending(const struct subject *subject);
 
 /* Whether the text holds a well-known kind of token, a private key, or a URL with a password. */

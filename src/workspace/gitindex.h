@@ -1,4 +1,4 @@
-/* The paths in a repository's index. It is read here because git itself runs only inside a sandbox. */
+/* The paths in a repository's index. It is read here because its settings could make git run programs. */
 #pragma once
 
 #include "base/buf.h"

@@ -205,3 +205,13 @@ def test_text_and_sarif(user_box):
 def test_a_policy_from_a_pipe(user_box):
     command = f"echo '{{version: 1, roles: {{a: }}}}' | {user_box.program} lint --policy /dev/stdin"
     assert "in 2 roles" in user_box.host(command, status=1)
+
+
+def test_the_gates_own_keys(user_box):
+    assert found(user_box, "checks: [make]") == {"unprotected-checks"}
+    assert found(user_box, "checks: [make], protect: [Makefile]") == set()
+    publishing = "gate: propose, publish: {url: 'https://git.example.test/a.git', automatic: %s}"
+    assert (found(user_box, publishing % "true"), found(user_box, publishing % "false")) == (
+        {"automatic-publish"},
+        set(),
+    )
