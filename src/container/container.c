@@ -125,7 +125,7 @@ int container_start(struct container *container, const struct container_spec *sp
         side = process_clone(&container->init, NAMESPACES, -1);
     if (side == 0) {
         close(ends[0]); /* so that the supervisor's death shows as the end of the channel */
-        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1, -1});
+        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1, -1, -1});
     }
     if (side < 0) {
         fail_errno("cannot create the sandbox's namespaces");
@@ -230,7 +230,7 @@ int container_open_view(struct container *container, const struct view *view, in
         if (*tree < 0)
             return fail_errno("cannot mount %s", view->path);
         /* What is only to be read can do without, and is then read with the rights of others. */
-        if (shift_owner(container, *tree) < 0 && view->kind == VIEW_WORKSPACE) {
+        if (shift_owner(container, *tree) < 0 && view->kind >= VIEW_GIT) {
             fail_errno("cannot lend %s to the sandbox's user", view->path);
             return fail_remedy(
                 "Root needs a file system with idmapped mounts, such as ext4, XFS or Btrfs. Move "

@@ -41,6 +41,7 @@ struct container_spec {
     bool listen, has_inputs;
     bool read_only;           /* the workspace is, and no program starts from where the sandbox can write */
     bool has_earlier_changes; /* so the workspace may hold programs that an agent wrote */
+    bool is_copy;             /* the workspace is a directory of the stage, and no overlay */
     bool nested, bar_cgroups;
     int cgroup;                          /* to be born in, or -1 */
     uint64_t most_temporary, most_tasks; /* or UNLIMITED */

@@ -86,15 +86,15 @@ static int restrict_files(const struct entry *entry)
         landlock_allow(&ruleset, "/proc", LANDLOCK_WRITE_EXISTING) < 0 ||
         ((!spec->read_only || entry->twin >= 0) && landlock_allow(&ruleset, SANDBOX_WORKSPACE, own) < 0))
         return -1;
+    if (layout_has_git(spec->layout) && landlock_allow(&ruleset, SANDBOX_GIT, own) < 0)
+        return -1;
     FOR_EACH (path, writable)
         if (landlock_allow(&ruleset, *path, own) < 0)
             return -1;
     for (size_t i = 0; spec->read_only && i < spec->layout->count; i++) {
         const struct view *view = &spec->layout->views[i];
-        bool is_workspace = view->kind == VIEW_WORKSPACE;
-        if (!(is_workspace && spec->has_earlier_changes) &&
-            landlock_allow(&ruleset, is_workspace ? SANDBOX_WORKSPACE : view->path, LANDLOCK_READ_EXECUTE) <
-                0)
+        if (view->kind != VIEW_GIT && !(view->kind == VIEW_WORKSPACE && spec->has_earlier_changes) &&
+            landlock_allow(&ruleset, view_place(view), LANDLOCK_READ_EXECUTE) < 0)
             return -1;
     }
     return landlock_enforce(&ruleset);
@@ -127,11 +127,16 @@ static int enter_limits(const struct entry *entry)
 static int become_init(const struct entry *entry)
 {
     static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
-    const int program = INIT_TWIN_FD + 1;
+    const int program = INIT_GIT_TWIN_FD + 1;
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (null < 0 || keep_only_fds((int[]){null, null, null, entry->channel,
-                                          entry->twin < 0 ? null : entry->twin, entry->init},
-                                  6) < 0)
+    const int kept[] = {null,
+                        null,
+                        null,
+                        entry->channel,
+                        entry->twin < 0 ? null : entry->twin,
+                        entry->git_twin < 0 ? null : entry->git_twin,
+                        entry->init};
+    if (null < 0 || keep_only_fds(kept, COUNT(kept)) < 0)
         return fail_errno("cannot close inherited descriptors");
     fcntl(program, F_SETFD, FD_CLOEXEC);
     execveat(program, "", argv, envp, AT_EMPTY_PATH);

@@ -9,6 +9,7 @@ struct entry {
     int init;     /* the program to become */
     bool as_root; /* root started cordon */
     int twin;     /* see INIT_TWIN_FD; -1 until there is one */
+    int git_twin; /* likewise */
 };
 
 _Noreturn void container_enter(struct entry *entry);

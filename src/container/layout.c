@@ -74,10 +74,22 @@ char *layout_follow(struct layout *layout, const char *path)
     return TAKE(done);
 }
 
+bool layout_has_git(const struct layout *layout)
+{
+    return layout->views[layout->count - 1].kind == VIEW_GIT;
+}
+
+const char *view_place(const struct view *view)
+{
+    return view->kind == VIEW_WORKSPACE ? SANDBOX_WORKSPACE
+           : view->kind == VIEW_GIT     ? SANDBOX_GIT
+                                        : view->path;
+}
+
 bool layout_covers(const struct layout *layout, const char *path)
 {
     for (const struct view *view = layout->views; view < layout->views + layout->count; view++)
-        if (view->kind != VIEW_WORKSPACE && path_below(path, view->path))
+        if (view->kind < VIEW_GIT && path_below(path, view->path))
             return true;
     return false;
 }

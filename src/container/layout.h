@@ -1,4 +1,5 @@
-/* What a sandbox sees of the host. Apart from the project, each thing appears at its path on the host. */
+/* What a sandbox sees of the host. Apart from the project and its git directory, each thing appears at its
+ * path on the host. */
 #pragma once
 
 #include "base/buf.h"
@@ -11,12 +12,15 @@
 #define SANDBOX_IN "/in"
 #define SANDBOX_NOTES "/run/cordon" /* the files that cordon writes for the sandbox */
 #define SANDBOX_BRIEFING SANDBOX_NOTES "/role.md"
+#define SANDBOX_GIT SANDBOX_NOTES "/git"
 
 enum view_kind {
     VIEW_SYSTEM,
     VIEW_TOOLCHAIN,
     VIEW_GRANT,
-    VIEW_WORKSPACE, /* the only one that can be written, and then only in a layer above the host's files */
+    /* Only these can be written, and then only in a layer above the host's files. */
+    VIEW_GIT, /* the project's git directory, if that lies outside it; added last, after layout_finish */
+    VIEW_WORKSPACE,
 };
 
 struct view {
@@ -42,6 +46,9 @@ void layout_free(struct layout *layout);
 char *layout_follow(struct layout *layout, const char *path);
 void layout_add_view(struct layout *layout, const char *path, enum view_kind kind, bool is_directory);
 void layout_add_link(struct layout *layout, const char *path, const char *target);
+bool layout_has_git(const struct layout *layout);
+/* Where the sandbox has it. */
+const char *view_place(const struct view *view);
 /* Whether `path` is inside a view that appears at its own path. */
 bool layout_covers(const struct layout *layout, const char *path);
 /* Whether something mounted at `path` would collide with the sandbox's own directories. */

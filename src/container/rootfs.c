@@ -115,7 +115,7 @@ static int make_writable(const char *path)
 }
 
 /* Everything becomes read-only, and then the few exceptions are named. */
-static int seal(bool with_workspace)
+static int seal(const struct container_spec *spec)
 {
     static const char *const writable[] = {&SANDBOX_OUT[1], &SANDBOX_HOME[1], "proc", "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
@@ -127,7 +127,11 @@ static int seal(bool with_workspace)
     FOR_EACH (path, scratch)
         if (make_writable(*path) < 0)
             return -1;
-    return with_workspace ? 0 : make_writable(&SANDBOX_WORKSPACE[1]);
+    if (spec->read_only)
+        return 0;
+    if (layout_has_git(spec->layout) && make_writable(&SANDBOX_GIT[1]) < 0)
+        return -1;
+    return make_writable(&SANDBOX_WORKSPACE[1]);
 }
 
 int rootfs_enter(struct entry *entry)
@@ -140,7 +144,7 @@ int rootfs_enter(struct entry *entry)
         views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);
-    if (seal(entry->spec->read_only) < 0)
+    if (seal(entry->spec) < 0)
         return -1;
     /* The old root lands on top of the new one, and is then cut loose with all that was below it. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

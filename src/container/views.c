@@ -20,12 +20,14 @@ static int reach(struct message *handed, const char *path)
 }
 
 /* Layers are named by descriptor, so that no character in a path can be taken for an option. */
-static int make_overlay(int stage, const char *mask, int lower, bool writable)
+static int make_overlay(int stage, const char *mask, int lower, enum view_kind kind)
 {
+    bool writable = kind >= VIEW_GIT;
+    const char *within = kind == VIEW_GIT ? STAGE_GIT "/" : "";
     AUTO_FREE char *layers = mask ? xformat("/proc/self/fd/%d/%s:/proc/self/fd/%d", stage, mask, lower)
                                   : xformat("/proc/self/fd/%d", lower);
-    AUTO_FREE char *upper = xformat("/proc/self/fd/%d/" STAGE_UPPER, stage);
-    AUTO_FREE char *work = xformat("/proc/self/fd/%d/" STAGE_WORK, stage);
+    AUTO_FREE char *upper = xformat("/proc/self/fd/%d/%s" STAGE_UPPER, stage, within);
+    AUTO_FREE char *work = xformat("/proc/self/fd/%d/%s" STAGE_WORK, stage, within);
     AUTO_CLOSE int context = fsopen("overlay", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0)
@@ -74,10 +76,12 @@ static int mount_view(struct entry *entry, int stage, size_t index)
         return -1;
     bool is_workspace = view->kind == VIEW_WORKSPACE;
     AUTO_CLOSE int tree = -1;
-    if (handed.value || is_workspace) {
+    if (is_workspace && entry->spec->is_copy) {
+        tree = open_tree(stage, STAGE_UPPER, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    } else if (handed.value || view->kind >= VIEW_GIT) {
         AUTO_FREE char *mask = handed.value ? container_mask_name(index) : NULL;
         AUTO_CLOSE int lower = reach(&handed, view->path);
-        tree = lower < 0 ? -1 : make_overlay(stage, mask, lower, is_workspace);
+        tree = lower < 0 ? -1 : make_overlay(stage, mask, lower, view->kind);
         if (tree < 0)
             return overlay_failure(view);
     } else {
@@ -85,10 +89,11 @@ static int mount_view(struct entry *entry, int stage, size_t index)
                    ? take_fd(&handed.fds[0])
                    : open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     }
-    if (tree < 0 || attach(tree, is_workspace ? SANDBOX_WORKSPACE : view->path, view->is_directory) < 0)
+    if (tree < 0 || attach(tree, view_place(view), view->is_directory) < 0)
         return fail_errno("cannot mount %s", view->path);
-    if (is_workspace && handed.value && entry->spec->read_only &&
-        (entry->twin = open_tree(tree, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) < 0)
+    int *twin = is_workspace ? &entry->twin : &entry->git_twin;
+    if (view->kind >= VIEW_GIT && handed.value && entry->spec->read_only &&
+        (*twin = open_tree(tree, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) < 0)
         return fail_errno("cannot mount %s a second time", view->path);
     return 0;
 }

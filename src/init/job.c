@@ -49,16 +49,18 @@ static pid_t spawn(char *const *argv, const int streams[3], int foreground_on)
 
 /* In a read-only workspace git works on a copy, since the filters that it runs must not get to write there.
  */
-static void put_index_back(int twin)
+static void put_index_back(const struct job *job)
 {
     struct stat status;
     AUTO_BUF struct buf index = {0};
     AUTO_FREE char *place = read_link(AT_FDCWD, INDEX_PLACE);
     AUTO_CLOSE int copy = open_regular(AT_FDCWD, INDEX_COPY, &status);
     const char *below = place ? after_prefix(place, "/workspace/") : NULL;
-    if (below && strstr(place, "/.git/") && has_suffix(place, "/index") &&
+    const char *outside = place ? after_prefix(place, "/run/cordon/git/") : NULL;
+    if ((outside || (below && strstr(place, "/.git/"))) && has_suffix(place, "/index") &&
         read_all(copy, &index, 1 << 30) == 0) {
-        AUTO_CLOSE int original = open_beneath(twin, below, O_WRONLY | O_TRUNC | O_NONBLOCK);
+        AUTO_CLOSE int original = open_beneath(outside ? job->git_twin : job->twin, outside ?: below,
+                                               O_WRONLY | O_TRUNC | O_NONBLOCK);
         write_all(original, index.data, index.length);
     }
     unlink(INDEX_COPY);
@@ -69,7 +71,7 @@ static void put_index_back(int twin)
  * To git, a tracked file that is hidden looks deleted, until the index says not to look for it. A
  * repository's settings can run programs, which is why this happens here and not on the host.
  */
-static void mark_hidden_files(const struct strv *pairs, int twin)
+static void mark_hidden_files(const struct strv *pairs, const struct job *job)
 {
     static const char script[] = "cd \"/workspace/$0\" && g='git -c core.fsmonitor=false -c "
                                  "core.hooksPath=/dev/null --literal-pathspecs' "
@@ -89,7 +91,7 @@ static void mark_hidden_files(const struct strv *pairs, int twin)
         pid_t pid = spawn(argv.items, (int[]){null, null, null}, -1);
         if (pid > 0)
             waitpid(pid, NULL, 0);
-        put_index_back(twin);
+        put_index_back(job);
     }
 }
 
@@ -140,8 +142,9 @@ int job_start(struct job *job, struct message *start)
     job->deadline = settings->deadline;
 
     if (job->twin >= 0)
-        mark_hidden_files(&request.tracked, job->twin);
+        mark_hidden_files(&request.tracked, job);
     close_fd(&job->twin);
+    close_fd(&job->git_twin);
     job->pid = spawn(request.argv.items, streams, settings->foreground ? job->terminal : -1);
     if (job->pid < 0)
         return fail_errno("cannot start the command");

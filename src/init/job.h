@@ -8,9 +8,9 @@
 struct job {
     int channel;
     pid_t pid;
-    int terminal; /* the slave side, or -1 */
-    int twin;     /* see INIT_TWIN_FD; or -1 */
-    int sockets;  /* see JOB_SOCKETS; or -1 */
+    int terminal;       /* the slave side, or -1 */
+    int twin, git_twin; /* see INIT_TWIN_FD; or -1 */
+    int sockets;        /* see JOB_SOCKETS; or -1 */
     uint64_t deadline;
     bool paused;
 };

@@ -88,7 +88,7 @@ static void on_exec(struct job *job, struct message *request)
     close_fd(&job->channel);
     close_fd(&job->terminal);
     close_fd(&job->sockets);
-    *job = (struct job){.channel = take_fd(&caller), .twin = -1, .sockets = -1};
+    *job = (struct job){.channel = take_fd(&caller), .twin = -1, .git_twin = -1, .sockets = -1};
     if (setsid() < 0 || job_start(job, request) < 0) {
         message_send_error(job->channel);
         _exit(STATUS_ERROR);
@@ -152,7 +152,8 @@ int main(void)
         say("%s is a part of cordon, and is not run by hand", INIT_PROGRAM);
         return STATUS_ERROR;
     }
-    struct job job = {.channel = INIT_CHANNEL_FD, .twin = INIT_TWIN_FD, .sockets = -1};
+    struct job job = {
+        .channel = INIT_CHANNEL_FD, .twin = INIT_TWIN_FD, .git_twin = INIT_GIT_TWIN_FD, .sockets = -1};
     int signals;
     if (start(&job, &signals) < 0) {
         message_send_error(job.channel);

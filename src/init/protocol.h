@@ -11,6 +11,7 @@
 #define INIT_CHANNEL_FD 3
 /* A writable mount of a read-only workspace, else /dev/null. It is closed before the command starts. */
 #define INIT_TWIN_FD 4
+#define INIT_GIT_TWIN_FD 5 /* the same, for a git directory outside the project */
 
 enum {
     /* To init. */

@@ -11,6 +11,7 @@ const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_OVERRIDE] = {"override", {"false", "true"}, true},
     [CHOICE_GATE] = {"gate", {"none", "local", "propose"}, GATE_LOCAL},
     [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
+    [CHOICE_WORKSPACE] = {"workspace", {"overlay", "copy"}, WORKSPACE_OVERLAY},
 };
 
 const char *const hook_event_names[] = {"before_run", "tool_call",    "request",

@@ -22,12 +22,18 @@ enum gate {
     GATE_PROPOSE,
 };
 
+enum workspace {
+    WORKSPACE_OVERLAY,
+    WORKSPACE_COPY,
+};
+
 enum choice {
     CHOICE_CAPABILITY,
     CHOICE_ISOLATION,
     CHOICE_OVERRIDE,
     CHOICE_GATE,
     CHOICE_NESTED,
+    CHOICE_WORKSPACE,
     CHOICE_COUNT,
 };
 

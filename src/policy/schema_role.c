@@ -39,6 +39,11 @@ static int read_nested(const struct node *value, void *role)
     return read_choice(value, role, CHOICE_NESTED);
 }
 
+static int read_workspace(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_WORKSPACE);
+}
+
 static int read_override(const struct node *value, void *role)
 {
     return read_choice(value, role, CHOICE_OVERRIDE);
@@ -164,6 +169,7 @@ int read_role(const struct node *value, void *role)
         {"isolation", read_isolation, 0, false},
         {"gate", read_gate, 0, false},
         {"nested", read_nested, 0, false},
+        {"workspace", read_workspace, 0, false},
         {"models", read_models, 0, false},
         {"limits", read_limits, 0, false},
         {"read", read_grants, 0, false},
@@ -179,7 +185,6 @@ int read_role(const struct node *value, void *role)
         {"protect", read_protected, 0, false},
         {"override", read_override, 0, false},
         {"publish", read_publish, 0, false},
-        {"workspace", NULL, 0, false},
         {"emulation", NULL, 0, false},
     };
     return value->kind == NODE_NULL ? 0 : read_fields(value, fields, COUNT(fields), role);

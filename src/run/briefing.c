@@ -14,9 +14,11 @@ static void add_places(const struct run *run, struct buf *text)
                        " is the project. It is read-only, and programs that you write cannot "
                        "be started, though interpreters run scripts.\n");
     else
-        buf_puts(text,
-                 "- " SANDBOX_WORKSPACE " is a copy of the project, which you may edit, build and test. Its "
-                 "existing directories cannot be renamed in one step: use `mv`, not `git mv`.\n");
+        buf_printf(
+            text, "- " SANDBOX_WORKSPACE " is a copy of the project, which you may edit, build and test.%s\n",
+            role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY
+                ? ""
+                : " Its existing directories cannot be renamed in one step: use `mv`, not `git mv`.");
     buf_puts(text, "- " SANDBOX_OUT
                    " is for your results. It is kept, and goes to the human or to the next role.\n");
     for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++)

@@ -78,6 +78,7 @@ static void walk_files(struct disk_meter *meter, uint64_t space, uint64_t limit)
     uint64_t began = clock_now(), shrinkage = surplus(meter->free_at_start, space);
     bool suspicious = shrinkage + meter->temporary > limit;
     add_directory(&walk, meter->run, STAGE_UPPER, 0);
+    add_directory(&walk, meter->run, STAGE_GIT, 0);
     add_directory(&walk, meter->run, STAGE_HOME, 0);
     add_directory(&walk, meter->run, STAGE_OUT, 0);
     if (meter->proc >= 0 && fstat(meter->tmp, &tmp) == 0) {

@@ -3,7 +3,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "workspace/mask.h"
+#include "workspace/copy.h"
 #include "workspace/stage.h"
 
 static int go_on_from_earlier(struct run *run, int project)
@@ -77,25 +77,46 @@ static void note_hidden(struct run *run, const struct mask *mask, int root)
 {
     AUTO_STRV struct strv paths = {0};
     strv_add_all(&paths, &mask->hidden);
-    strv_add_all(&paths, &mask->scrubbed);
+    STRV_FOR_EACH (path, &mask->scrubbed)
+        if (!streq(path_name(*path), ".git")) /* only redirected */
+            strv_add(&paths, *path);
     strv_sort(&paths);
     json_set_strv(run->record.json, "hidden", &paths);
     mask_list_tracked(mask, root, &run->job.tracked);
 }
 
-static int hand_over_view(struct run *run, size_t index)
+/* The workspace comes first, and leaves in `trees` those that the git directory has to point back at. */
+static int link_git(const struct run *run, const struct view *view, struct mask *mask, struct strv *trees)
+{
+    static const struct git_places places = {SANDBOX_WORKSPACE, SANDBOX_GIT};
+    if (view->kind == VIEW_WORKSPACE && layout_has_git(&run->sight.layout))
+        git_link_redirect_trees(&run->sight.git, &places, mask, trees);
+    if (view->kind != VIEW_GIT)
+        return 0;
+    return stage_create_for_git(run->record.dir, run->container.owner) < 0
+               ? -1
+               : git_link_redirect_common(&run->sight.git, &places, trees, mask);
+}
+
+static int hand_over_view(struct run *run, size_t index, struct strv *linked_trees)
 {
     const struct view *view = &run->sight.layout.views[index];
     AUTO_CLOSE int tree = -1;
     AUTO_CLOSE int root = container_open_view(&run->container, view, &tree);
     AUTO_MASK struct mask mask = {0};
     if (root < 0 || (view->kind == VIEW_WORKSPACE && prepare_stage(run, root) < 0) ||
-        (view->is_directory && scan_view(run, view, root, &mask) < 0))
+        (view->is_directory && scan_view(run, view, root, &mask) < 0) ||
+        link_git(run, view, &mask, linked_trees) < 0)
         return -1;
     /* A grant is always seen through an overlay, where a host's socket leads nowhere. */
     bool masked = !mask_is_empty(&mask) || (view->kind == VIEW_GRANT && view->is_directory);
     AUTO_FREE char *name = container_mask_name(index);
     if (masked && mask_write(&mask, root, run->record.dir, name, run->container.owner) < 0)
+        return -1;
+    if (view->kind == VIEW_WORKSPACE &&
+        run->options->policy.role.choices[CHOICE_WORKSPACE] == WORKSPACE_COPY &&
+        copy_project(&(struct copy_input){run->record.dir, root, run->container.owner, &mask,
+                                          run->limits.of[LIMIT_DISK]}) < 0)
         return -1;
     if (container_send_view(&run->container, tree, masked) < 0)
         return -1;
@@ -106,8 +127,9 @@ static int hand_over_view(struct run *run, size_t index)
 
 int run_hand_over_views(struct run *run)
 {
+    AUTO_STRV struct strv linked_trees = {0};
     for (size_t i = 0; i < run->sight.layout.count; i++)
-        if (hand_over_view(run, i) < 0)
+        if (hand_over_view(run, i, &linked_trees) < 0)
             return -1;
     return 0;
 }

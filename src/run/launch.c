@@ -50,6 +50,7 @@ static int start_container(struct run *run)
         .ports = &role->ports,
         .has_inputs = run->input_count > 0,
         .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ,
+        .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
         .has_earlier_changes = run->options->from != NULL,
         .nested = role->choices[CHOICE_NESTED],
         .bar_cgroups = role->choices[CHOICE_NESTED] && cgroup_is_users_own(),

@@ -92,6 +92,23 @@ static bool uses_host_path(const char *project, const struct strv *command)
     return false;
 }
 
+static void add_git_directory(struct sight *sight, const struct strv *homes)
+{
+    STRV_FOR_EACH (pattern, &sight->policy->role.hide)
+        if (mask_pattern_covers(*pattern, ".git/HEAD") || mask_pattern_covers(*pattern, ".git/objects/pack"))
+            return;
+    AUTO_GIT_LINK struct git_link link = {0};
+    if (!git_link_read(&link, sight->project) || is_secret_path(link.common) ||
+        path_below(link.common, sight->state))
+        return;
+    STRV_FOR_EACH (home, homes)
+        if (path_below(*home, link.common))
+            return;
+    layout_add_view(&sight->layout, link.common, VIEW_GIT, true);
+    sight->git = link;
+    link = (struct git_link){0};
+}
+
 int sight_plan(struct sight *sight, const struct strv *command, struct strv *env)
 {
     const struct policy *policy = sight->policy;
@@ -118,6 +135,7 @@ int sight_plan(struct sight *sight, const struct strv *command, struct strv *env
     if (uses_host_path(sight->project, command))
         layout_add_link(&sight->layout, sight->project, SANDBOX_WORKSPACE);
     layout_finish(&sight->layout);
+    add_git_directory(sight, &homes);
     return 0;
 }
 
@@ -125,6 +143,32 @@ void sight_free(struct sight *sight)
 {
     layout_free(&sight->layout);
     strv_free(&sight->private_paths);
+    git_link_free(&sight->git);
+}
+
+/* The role's patterns, as they would apply within the project's .git. */
+static void add_git_patterns(const struct strv *patterns, struct strv *within)
+{
+    STRV_FOR_EACH (pattern, patterns) {
+        const char *text = *pattern + (**pattern == '/'), *slash = strchr(*pattern, '/');
+        AUTO_FREE char *first = xstrndup(text, strcspn(text, "/"));
+        if (!slash || !slash[1] || streq(first, "**"))
+            strv_add(within, *pattern);
+        if (text[strlen(first)] && path_matches(first, ".git"))
+            strv_add(within, text + strlen(first));
+    }
+}
+
+static int scan_git_directory(const struct sight *sight, int root, struct scan_options options,
+                              struct mask *mask)
+{
+    AUTO_STRV struct strv patterns = {0};
+    AUTO_STRV struct strv shared = {0};
+    add_git_patterns(options.patterns, &patterns);
+    git_link_list_shared(&sight->git, &shared);
+    options.patterns = &patterns;
+    options.only = &shared;
+    return mask_scan(mask, root, &options) < 0 ? -1 : git_link_hide_others(&sight->git, mask);
 }
 
 int sight_scan(const struct sight *sight, const struct view *view, int root,
@@ -138,7 +182,8 @@ int sight_scan(const struct sight *sight, const struct view *view, int root,
         .patterns = view->kind >= VIEW_GRANT ? &sight->policy->role.hide : NULL,
         .inventory = inventory,
     };
-    if (mask_scan(mask, root, &options) < 0)
+    if ((view->kind == VIEW_GIT ? scan_git_directory(sight, root, options, mask)
+                                : mask_scan(mask, root, &options)) < 0)
         return -1;
     STRV_FOR_EACH (path, &sight->private_paths)
         if (path_below(*path, view->path))
@@ -162,6 +207,10 @@ static void explain_hiding(const struct sight *sight, const struct view *view, c
             return;
         }
     }
+    if (view->kind == VIEW_GIT) {
+        buf_printf(why, "%s is hidden, as a secret or as another working tree's", hidden);
+        return;
+    }
     buf_printf(why, "%s is hidden, as %s", hidden,
                strv_contains(&sight->private_paths, path) ? "a key that the policy names" : "a secret");
 }
@@ -180,10 +229,13 @@ static int explain_view(const struct sight *sight, const struct view *view, cons
             return REACH_NONE;
         }
     }
-    bool writable = view->kind == VIEW_WORKSPACE && role->choices[CHOICE_CAPABILITY] != CAPABILITY_READ;
+    bool writable = view->kind >= VIEW_GIT && role->choices[CHOICE_CAPABILITY] != CAPABILITY_READ;
     if (view->kind == VIEW_WORKSPACE)
         buf_printf(why, "it is in the workspace, and the capability is %s (%s)%s",
                    role_choice(role, CHOICE_CAPABILITY), role_origin(role, "capability", NULL) ?: "built in",
+                   writable ? "; writes go to a copy" : "");
+    else if (view->kind == VIEW_GIT)
+        buf_printf(why, "it is in the project's git directory, which the sandbox has at " SANDBOX_GIT "%s",
                    writable ? "; writes go to a copy" : "");
     else if (view->kind != VIEW_GRANT)
         buf_printf(why, "it is in %s, %s", view->path,
@@ -216,7 +268,10 @@ int sight_explain(const struct sight *sight, const char *path, struct buf *why)
     static const char *const made[] = {SANDBOX_NOTES, SANDBOX_IN,   "/dev",      "/proc",
                                        "/etc/passwd", "/etc/group", "/etc/hosts"};
     const char *inside = path_below(path, SANDBOX_WORKSPACE);
-    AUTO_FREE char *on_host = inside ? path_join(sight->project, inside) : xstrdup(path);
+    const char *in_git = sight->git.common ? path_below(path, SANDBOX_GIT) : NULL;
+    AUTO_FREE char *on_host = inside   ? path_join(sight->project, inside)
+                              : in_git ? path_join(sight->git.common, in_git)
+                                       : xstrdup(path);
     AUTO_FREE char *real = realpath(on_host, NULL);
     /* A link that is hidden leads nowhere, so the path counts both as given and as it resolves. */
     const struct view *given = view_of(sight, on_host), *resolved = view_of(sight, real ?: on_host);

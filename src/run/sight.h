@@ -3,13 +3,14 @@
 
 #include "container/layout.h"
 #include "policy/policy.h"
-#include "workspace/mask.h"
+#include "workspace/gitlink.h"
 
 struct sight {
     const struct policy *policy;
     const char *project, *state;
     struct layout layout;
     struct strv private_paths; /* hidden wherever they turn up */
+    struct git_link git;       /* if the layout has a VIEW_GIT */
 };
 
 /* The first three members are the caller's to set. `env` gets PATH, and the toolchains' variables. */

@@ -4,12 +4,15 @@
  * The layer and the project are walked side by side, by descriptor, following no link. Only what the layer
  * holds is visited, so the cost grows with the change and not with the project. In the layer, a 0:0 device
  * marks a deletion, and an opaque directory replaces the project's instead of merging with it.
+ *
+ * A private copy is a layer that is opaque throughout, less what its baseline says was never touched.
  */
 #include "workspace/stage.h"
 
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "workspace/copy.h"
 #include "workspace/ignore.h"
 #include "workspace/inventory.h"
 
@@ -28,6 +31,7 @@ struct capture {
     struct changeset *set;
     struct buf path;
     struct buf inventory;
+    struct buf baseline; /* empty unless the workspace is a copy */
     uint64_t holes;
 };
 
@@ -236,6 +240,32 @@ static int compare(struct capture *capture, const struct level *level, const cha
     return kept;
 }
 
+/* A directory of a copy that is as it was made counts only for the sake of changes in it. */
+static int compare_contents(struct capture *capture, const struct level *level, const char *name,
+                            const struct stat *upper, const struct stat *lower)
+{
+    size_t index = capture->set->count;
+    if (lower && S_ISDIR(lower->st_mode) && !level->withheld && !is_git_name(name) &&
+        faccessat(level->lower, name, R_OK, 0) == 0)
+        return descend(capture, level, name, upper, lower, WITHHELD_NOT);
+    int kept = compare(capture, level, name, upper, lower);
+    if (kept >= 0 && capture->set->count == index + 1 &&
+        streq(capture->set->changes[index].path, capture->path.data))
+        forget_change(capture->set, index);
+    return kept;
+}
+
+static int compare_copy(struct capture *capture, const struct level *level, const char *name,
+                        const struct stat *upper, const struct stat *lower)
+{
+    uint64_t hash = inventory_hash_path(capture->path.data);
+    if (!upper && !inventory_contains(&capture->baseline, hash))
+        return lower != NULL;
+    if (!upper || !inventory_contains(&capture->baseline, copy_stamp(hash, upper)))
+        return compare(capture, level, name, upper, lower);
+    return S_ISDIR(upper->st_mode) ? compare_contents(capture, level, name, upper, lower) : 0;
+}
+
 static int visit(struct capture *capture, const struct level *level, const char *name)
 {
     struct stat upper, lower;
@@ -244,6 +274,8 @@ static int visit(struct capture *capture, const struct level *level, const char 
         return fail_errno("cannot examine it");
     bool in_lower = level->lower >= 0 && fstatat(level->lower, name, &lower, AT_SYMLINK_NOFOLLOW) == 0;
     bool deleted = !in_upper || (S_ISCHR(upper.st_mode) && upper.st_rdev == 0);
+    if (capture->baseline.length)
+        return compare_copy(capture, level, name, in_upper ? &upper : NULL, in_lower ? &lower : NULL);
     return compare(capture, level, name, deleted ? NULL : &upper, in_lower ? &lower : NULL);
 }
 
@@ -275,6 +307,11 @@ static int walk_from_top(struct capture *capture)
     struct stat status;
     if (fstatat(input->run, STAGE_UPPER, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : fail_errno("cannot examine the workspace");
+    /* No command ran in a copy that was never finished. */
+    if (faccessat(input->run, STAGE_UNFINISHED_BASELINE, F_OK, 0) == 0)
+        return 0;
+    if (inventory_load(input->run, STAGE_BASELINE, &capture->baseline) < 0 && errno != ENOENT)
+        return fail_errno("cannot read the list of what was copied");
     force_access(input->run, STAGE_UPPER, &status);
     AUTO_CLOSE int upper = open_directory(input->run, STAGE_UPPER);
     if (upper < 0)
@@ -287,6 +324,7 @@ static int walk_from_top(struct capture *capture)
     struct level top = {
         .upper = upper,
         .lower = lower,
+        .opaque = capture->baseline.length > 0,
         .swapped = gone || is_swapped(capture, &status),
         .lower_changed = gone || changed_since_start(capture, &status),
     };
@@ -315,5 +353,6 @@ int stage_capture(const struct capture_input *input, struct changeset *set)
         remove_changeset(input->run);
     buf_free(&capture.path);
     buf_free(&capture.inventory);
+    buf_free(&capture.baseline);
     return result < 0 ? fail_context("cannot collect the run's changes") : 0;
 }

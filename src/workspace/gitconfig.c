@@ -238,6 +238,19 @@ bool gitconfig_scrub(const char *text, size_t length, struct buf *clean, struct 
            names_a_secret(buf_text(&cursor.comments));
 }
 
+char *gitconfig_get(const char *text, size_t length, const char *section, const char *key)
+{
+    AUTO(cursor_free) struct cursor cursor = cursor_over(text, length);
+    char *value = NULL;
+    while (next_setting(&cursor)) {
+        if (streq(cursor.section.data, section) && !cursor.subsection.length && streq(cursor.key.data, key)) {
+            free(value);
+            value = xstrdup(buf_text(&cursor.value));
+        }
+    }
+    return value;
+}
+
 struct identity {
     char *git_dir;
     char *name, *email;
@@ -288,6 +301,12 @@ static void add_setting(struct buf *out, const char *key, const char *value)
     buf_printf(out, "\t%s = ", key);
     add_quoted(out, value);
     buf_putc(out, '\n');
+}
+
+void gitconfig_add(struct buf *out, const char *section, const char *key, const char *value)
+{
+    buf_printf(out, "[%s]\n", section);
+    add_setting(out, key, value);
 }
 
 void gitconfig_add_identity(struct buf *out, const char *project, const char *principal)

@@ -15,6 +15,11 @@
  */
 bool gitconfig_scrub(const char *text, size_t length, struct buf *clean, struct strv *includes);
 
+/* The last value of a key, or NULL. It follows no includes. `section` and `key` are in lower case. */
+char *gitconfig_get(const char *text, size_t length, const char *section, const char *key);
+/* Appends one setting, which overrides any before it. */
+void gitconfig_add(struct buf *out, const char *section, const char *key, const char *value);
+
 /*
  * Appends settings that make `principal` the committer. The author is whom the user's own settings name for
  * `project`, or else the principal too.

@@ -125,6 +125,12 @@ static void look_at_file(struct scan *scan, int dir, const char *name)
     }
 }
 
+static bool is_left_out(const struct scan *scan, const char *name, int depth)
+{
+    const struct strv *only = scan->options->only;
+    return depth == 1 && only && only->count && !strv_contains(only, name);
+}
+
 static int walk(struct scan *scan, int dir, uint64_t hash, int depth);
 
 static int descend(struct scan *scan, int dir, const char *name, uint64_t hash, int depth)
@@ -167,8 +173,10 @@ static int walk(struct scan *scan, int dir, uint64_t hash, int depth)
 
         /* Through an overlay a host's socket or FIFO is dead anyway; a plain mount needs them gone. */
         bool is_channel = entry->d_type == DT_SOCK || entry->d_type == DT_FIFO;
-        if (is_secret(dir, name, entry->d_type) || matches_a_pattern(scan, name, entry->d_type) ||
-            (is_channel && scan->options->depth > 0)) {
+        if (is_left_out(scan, name, depth)) {
+            hide(scan, name);
+        } else if (is_secret(dir, name, entry->d_type) || matches_a_pattern(scan, name, entry->d_type) ||
+                   (is_channel && scan->options->depth > 0)) {
             hide(scan, name);
             if (entry->d_type == DT_LNK)
                 hide_link_target(scan, name);

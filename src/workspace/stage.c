@@ -27,6 +27,15 @@ int stage_create(int run, int project, uid_t owner)
     return 0;
 }
 
+int stage_create_for_git(int run, uid_t owner)
+{
+    static const char *const names[] = {STAGE_GIT, STAGE_GIT "/" STAGE_UPPER, STAGE_GIT "/" STAGE_WORK};
+    FOR_EACH (name, names)
+        if (mkdirat(run, *name, 0700) < 0 || give(run, *name, owner) < 0)
+            return fail_errno("cannot make the run's %s directory", *name);
+    return 0;
+}
+
 static int copy_in(struct tree_copy *copy, int other_run, const char *name, int run, const char *path)
 {
     AUTO_CLOSE int to = make_beneath(run, path, 0755);
@@ -109,6 +118,7 @@ int stage_remove(int run)
     STRV_FOR_EACH (name, &names) {
         bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) || streq(*name, STAGE_IN) ||
                         streq(*name, STAGE_INVENTORY) || streq(*name, STAGE_SOCKET) ||
+                        streq(*name, STAGE_GIT) || after_prefix(*name, STAGE_BASELINE) ||
                         after_prefix(*name, STAGE_MASK_PREFIX) || after_prefix(*name, APPROVAL_PREFIX);
         if (is_stage && remove_tree(run, *name) < 0)
             return fail_errno("cannot remove the run's %s", *name);

@@ -6,17 +6,21 @@
 
 #include "workspace/changeset.h"
 
-#define STAGE_UPPER "upper" /* the overlay's writable layer */
+#define STAGE_UPPER "upper" /* the overlay's writable layer, or the whole of a copy */
 #define STAGE_WORK "work"   /* the overlay's scratch space */
+#define STAGE_GIT "git"     /* an upper and a work for a git directory outside the project */
 #define STAGE_HOME "home"
 #define STAGE_OUT "out"
 #define STAGE_IN "in"
 #define STAGE_INVENTORY "inventory"
+#define STAGE_BASELINE "baseline" /* see workspace/copy.h */
+#define STAGE_UNFINISHED_BASELINE STAGE_BASELINE ".part"
 #define STAGE_SOCKET "exec.socket"
 #define STAGE_MASK_PREFIX "mask-"
 
 /* Makes the directories. `owner` is -1, or the id to give them. */
 int stage_create(int run, int project, uid_t owner);
+int stage_create_for_git(int run, uid_t owner);
 /* Adds a file to the sandbox's home. What is there already stays, unless `replace` is set. */
 int stage_add_to_home(int run, const char *path, const char *text, bool replace, uid_t owner);
 

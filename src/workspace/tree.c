@@ -18,8 +18,7 @@ struct place {
     int depth;
 };
 
-/* Holes stay holes. */
-static int copy_contents(int from, int to, off_t size)
+int tree_copy_contents(int from, int to, off_t size)
 {
     for (off_t at = 0; (at = lseek(from, at, SEEK_DATA)) >= 0;) {
         off_t end = lseek(from, at, SEEK_HOLE);
@@ -50,7 +49,7 @@ static int copy_opened(struct tree_copy *copy, const struct place *place, const 
     AUTO_FREE char *path = path_join(place->path, name);
     if (source < 0 || target < 0 ||
         (is_directory ? copy_entries(copy, &(struct place){source, target, path, place->depth + 1})
-                      : copy_contents(source, target, status->st_size)) < 0)
+                      : tree_copy_contents(source, target, status->st_size)) < 0)
         return -1;
     copy->files += !is_directory;
     return as_it_was && (fchmod(source, mode) < 0 || fchmod(target, mode) < 0) ? -1 : 0;

@@ -22,3 +22,5 @@ struct tree_copy {
 /* Copies what is in `name` below `from`, if that exists, into `to`. Fails with errno; EDQUOT is the budget.
  */
 int tree_copy(struct tree_copy *copy, int from, const char *name, int to);
+/* Copies an open file into an empty one. Holes stay holes. Fails with errno. */
+int tree_copy_contents(int from, int to, off_t size);

@@ -1,0 +1,197 @@
+#include "workspace/copy.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/error.h"
+#include "base/path.h"
+#include "workspace/stage.h"
+#include "workspace/tree.h"
+
+#include <linux/fs.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+
+enum {
+    DEEPEST = 300 /* more than the search for secrets leaves visible */
+};
+
+struct copy {
+    const struct copy_input *input;
+    struct inventory_writer baseline;
+    uint64_t bytes;
+};
+
+struct entry {
+    int from, to; /* the directories; `to` is -1 below what an earlier run deleted */
+    const char *name, *path;
+    uint64_t hash;
+    int depth;
+    struct stat status;
+};
+
+/* No process can set a change time. A directory's moves with its entries, which answer for themselves. */
+uint64_t copy_stamp(uint64_t path, const struct stat *status)
+{
+    const uint64_t facts[] = {status->st_ino, (uint64_t)status->st_size, nanoseconds(status->st_mtim),
+                              nanoseconds(status->st_ctim)};
+    uint64_t stamp = inventory_hash(path + status->st_mode, "//");
+    for (size_t i = 0; !S_ISDIR(status->st_mode) && i < COUNT(facts); i++)
+        stamp = inventory_hash(stamp + facts[i], "//");
+    return stamp;
+}
+
+static int finish(struct copy *copy, const struct entry *entry)
+{
+    const struct stat *real = &entry->status;
+    uid_t owner = copy->input->owner;
+    mode_t mode = real->st_mode & (S_ISDIR(real->st_mode) ? 03777 : 0777);
+    struct stat made;
+    if ((owner != (uid_t)-1 && fchownat(entry->to, entry->name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0) ||
+        (!S_ISLNK(real->st_mode) && fchmodat(entry->to, entry->name, mode, 0) < 0) ||
+        utimensat(entry->to, entry->name, (struct timespec[]){real->st_atim, real->st_mtim},
+                  AT_SYMLINK_NOFOLLOW) < 0 ||
+        fstatat(entry->to, entry->name, &made, AT_SYMLINK_NOFOLLOW) < 0)
+        return fail_errno("cannot copy the attributes of %s", entry->path);
+    inventory_add(&copy->baseline, copy_stamp(entry->hash, &made));
+    return 0;
+}
+
+/* These return 1 if the entry was copied, and 0 if it has gone or is not the user's to read. */
+static int failure_to_read(const struct entry *entry)
+{
+    return errno == ENOENT || errno == EACCES ? 0 : fail_errno("cannot read %s", entry->path);
+}
+
+static int copy_file(struct copy *copy, struct entry *entry)
+{
+    const struct mask *mask = copy->input->mask;
+    for (size_t i = 0; i < mask->scrubbed.count; i++) {
+        const char *text = mask->scrubbed_text.items[i];
+        if (streq(mask->scrubbed.items[i], entry->path))
+            return create_file(entry->to, entry->name, 0600, text, strlen(text)) < 0
+                       ? fail_errno("cannot write a clean copy of %s", entry->path)
+                       : 1;
+    }
+    AUTO_CLOSE int source = open_regular(entry->from, entry->name, &entry->status);
+    if (source < 0)
+        return failure_to_read(entry);
+    copy->bytes += (uint64_t)entry->status.st_blocks * 512;
+    if (copy->bytes > copy->input->most_bytes) {
+        fail("it is larger than the disk limit");
+        return fail_remedy("Raise it with --limit disk=SIZE, or give the role 'workspace: overlay'.");
+    }
+    AUTO_CLOSE int target = openat(entry->to, entry->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (target < 0 ||
+        (ioctl(target, FICLONE, source) < 0 && tree_copy_contents(source, target, entry->status.st_size) < 0))
+        return fail_errno("cannot copy %s", entry->path);
+    return 1;
+}
+
+static int copy_link(const struct entry *entry)
+{
+    AUTO_FREE char *text = read_link(entry->from, entry->name);
+    if (!text)
+        return failure_to_read(entry);
+    return symlinkat(text, entry->to, entry->name) < 0 ? fail_errno("cannot copy %s", entry->path) : 1;
+}
+
+static int copy_entries(struct copy *copy, int from, int to, const struct entry *parent);
+
+/* `earlier` is what an earlier run left here, or NULL. Unless that is a directory, paths are only noted. */
+static int copy_directory(struct copy *copy, const struct entry *entry, const struct stat *earlier)
+{
+    bool is_wanted = entry->to >= 0 && (!earlier || S_ISDIR(earlier->st_mode));
+    if (entry->depth > DEEPEST)
+        return fail("%s is nested too deeply", entry->path);
+    AUTO_CLOSE int from = open_directory(entry->from, entry->name);
+    if (from < 0)
+        return failure_to_read(entry);
+    if (is_wanted &&
+        (earlier ? fchmodat(entry->to, entry->name, 0700, 0) : mkdirat(entry->to, entry->name, 0700)) < 0)
+        return fail_errno("cannot make %s", entry->path);
+    AUTO_CLOSE int to = is_wanted ? open_directory(entry->to, entry->name) : -1;
+    if (is_wanted && to < 0)
+        return fail_errno("cannot open the copy of %s", entry->path);
+    if (copy_entries(copy, from, to, entry) < 0)
+        return -1;
+    if (is_wanted && earlier && fchmod(to, earlier->st_mode & 0777) < 0)
+        return fail_errno("cannot set the mode of %s", entry->path);
+    return 1;
+}
+
+static int copy_entry(struct copy *copy, struct entry *entry)
+{
+    struct stat earlier;
+    bool has_earlier = entry->to >= 0 && fstatat(entry->to, entry->name, &earlier, AT_SYMLINK_NOFOLLOW) == 0;
+    bool is_new = entry->to >= 0 && !has_earlier;
+    if (has_earlier && S_ISCHR(earlier.st_mode) && unlinkat(entry->to, entry->name, 0) < 0)
+        return fail_errno("cannot delete %s", entry->path);
+    if (strv_sorted_contains(&copy->input->mask->hidden, entry->path))
+        return 0;
+    if (fstatat(entry->from, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
+        return failure_to_read(entry);
+
+    mode_t mode = entry->status.st_mode;
+    int given = S_ISDIR(mode)   ? copy_directory(copy, entry, has_earlier ? &earlier : NULL)
+                : !is_new       ? 1
+                : S_ISREG(mode) ? copy_file(copy, entry)
+                : S_ISLNK(mode) ? copy_link(entry)
+                                : 0;
+    if (given <= 0)
+        return given;
+    inventory_add(&copy->baseline, entry->hash);
+    return is_new ? finish(copy, entry) : 0;
+}
+
+static int copy_entries(struct copy *copy, int from, int to, const struct entry *parent)
+{
+    AUTO_LISTING struct listing listing = {0};
+    if (listing_read(&listing, from) < 0)
+        return errno == ENOENT ? 0 : fail_errno("cannot list ./%s", parent->path);
+    for (const struct dirent64 *found; (found = listing_next(&listing));) {
+        AUTO_FREE char *path = path_join(parent->path, found->d_name);
+        struct entry entry = {
+            .from = from,
+            .to = to,
+            .name = found->d_name,
+            .path = path,
+            .hash = inventory_hash(parent->hash, found->d_name),
+            .depth = parent->depth + 1,
+        };
+        if (copy_entry(copy, &entry) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A file system's clock moves in steps, and an edit in the same step as the copy could keep its stamp. */
+static int wait_for_next_tick(int fd)
+{
+    struct stat first, now;
+    if (futimens(fd, NULL) < 0 || fstat(fd, &first) < 0)
+        return -1;
+    do {
+        clock_sleep(MILLISECOND);
+        if (futimens(fd, NULL) < 0 || fstat(fd, &now) < 0)
+            return -1;
+    } while (nanoseconds(now.st_ctim) == nanoseconds(first.st_ctim));
+    return 0;
+}
+
+int copy_project(const struct copy_input *input)
+{
+    struct copy copy = {.input = input};
+    AUTO_CLOSE int upper = open_directory(input->run, STAGE_UPPER);
+    if (upper < 0 || inventory_begin(&copy.baseline, input->run, STAGE_UNFINISHED_BASELINE) < 0)
+        return fail_errno("cannot begin to copy the project");
+    strv_sort(&input->mask->hidden);
+    int result =
+        copy_entries(&copy, input->project, upper, &(struct entry){.path = "", .hash = INVENTORY_ROOT});
+    if (result == 0 && wait_for_next_tick(copy.baseline.fd) < 0)
+        result = fail_errno("cannot read the file system's clock");
+    bool is_written = inventory_end(&copy.baseline) == 0;
+    if (result == 0 &&
+        (!is_written || renameat(input->run, STAGE_UNFINISHED_BASELINE, input->run, STAGE_BASELINE) < 0))
+        result = fail_errno("cannot list what was copied");
+    return result < 0 ? fail_context("cannot copy the project") : 0;
+}
