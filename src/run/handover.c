@@ -9,7 +9,8 @@
 static int go_on_from_earlier(struct run *run, int project)
 {
     AUTO_STRV struct strv conflicts = {0};
-    struct restore_input input = {run->record.dir, project, run->container.owner, &run->earlier_changes};
+    struct restore_input input = {run->record.dir, project, run->container.owner, &run->earlier_changes,
+                                  run->sight.git.common};
     if (record_lock(&run->earlier) < 0 || record_reread(&run->earlier, &run->state) < 0)
         return -1;
     const char *state = record_changes_state(&run->earlier);
@@ -28,15 +29,17 @@ static int go_on_from_earlier(struct run *run, int project)
 static int lay_out_given(const struct run *run, int project)
 {
     AUTO_STRV struct strv conflicts = {0};
-    return stage_restore(
-        &(struct restore_input){run->record.dir, project, run->container.owner, run->options->given},
-        &conflicts);
+    return stage_restore(&(struct restore_input){run->record.dir, project, run->container.owner,
+                                                 run->options->given, run->sight.git.common},
+                         &conflicts);
 }
 
 static int prepare_stage(struct run *run, int project)
 {
     const struct strv *files = &run->profile.files;
     if (stage_create(run->record.dir, project, run->container.owner) < 0 ||
+        (layout_has_git(&run->sight.layout) &&
+         stage_create_for_git(run->record.dir, run->container.owner) < 0) ||
         (run->options->given && lay_out_given(run, project) < 0) ||
         (run->options->from && go_on_from_earlier(run, project) < 0))
         return -1;
@@ -91,11 +94,7 @@ static int link_git(const struct run *run, const struct view *view, struct mask 
     static const struct git_places places = {SANDBOX_WORKSPACE, SANDBOX_GIT};
     if (view->kind == VIEW_WORKSPACE && layout_has_git(&run->sight.layout))
         git_link_redirect_trees(&run->sight.git, &places, mask, trees);
-    if (view->kind != VIEW_GIT)
-        return 0;
-    return stage_create_for_git(run->record.dir, run->container.owner) < 0
-               ? -1
-               : git_link_redirect_common(&run->sight.git, &places, trees, mask);
+    return view->kind == VIEW_GIT ? git_link_redirect_common(&run->sight.git, &places, trees, mask) : 0;
 }
 
 static int hand_over_view(struct run *run, size_t index, struct strv *linked_trees)

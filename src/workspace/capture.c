@@ -13,6 +13,7 @@
 #include "base/dir.h"
 #include "base/error.h"
 #include "workspace/copy.h"
+#include "workspace/gitlink.h"
 #include "workspace/ignore.h"
 #include "workspace/inventory.h"
 
@@ -33,6 +34,7 @@ struct capture {
     struct buf inventory;
     struct buf baseline; /* empty unless the workspace is a copy */
     uint64_t holes;
+    int git_upper; /* the layer over a git directory outside the project, or -1 */
 };
 
 /* One directory, as the layer and the project have it. Either descriptor may be -1. */
@@ -266,8 +268,25 @@ static int compare_copy(struct capture *capture, const struct level *level, cons
     return S_ISDIR(upper->st_mode) ? compare_contents(capture, level, name, upper, lower) : 0;
 }
 
+/* What was written to a git directory outside the project is kept as if that were its .git. */
+static int walk_outside_git(struct capture *capture)
+{
+    AUTO_GIT_LINK struct git_link link = {0};
+    AUTO_CLOSE int lower =
+        git_link_read(&link, capture->input->project) ? open_directory(AT_FDCWD, link.common) : -1;
+    struct buf baseline = capture->baseline; /* which is the project's alone */
+    capture->baseline = (struct buf){0};
+    int result = walk(
+        capture,
+        &(struct level){.upper = capture->git_upper, .lower = lower, .withheld = WITHHELD_GIT, .depth = 1});
+    capture->baseline = baseline;
+    return result;
+}
+
 static int visit(struct capture *capture, const struct level *level, const char *name)
 {
+    if (level->depth == 0 && capture->git_upper >= 0 && streq(name, ".git"))
+        return walk_outside_git(capture);
     struct stat upper, lower;
     bool in_upper = level->upper >= 0 && fstatat(level->upper, name, &upper, AT_SYMLINK_NOFOLLOW) == 0;
     if (level->upper >= 0 && !in_upper && errno != ENOENT)
@@ -282,6 +301,8 @@ static int visit(struct capture *capture, const struct level *level, const char 
 static int walk(struct capture *capture, const struct level *level)
 {
     AUTO_STRV struct strv names = {0};
+    if (level->depth == 0 && capture->git_upper >= 0)
+        strv_add(&names, ".git");
     if ((level->upper >= 0 && list_names(level->upper, &names) < 0) ||
         (level->opaque && level->lower >= 0 && list_names(level->lower, &names) < 0))
         return fail_errno("cannot list it");
@@ -316,6 +337,11 @@ static int walk_from_top(struct capture *capture)
     AUTO_CLOSE int upper = open_directory(input->run, STAGE_UPPER);
     if (upper < 0)
         return fail_errno("cannot open the workspace");
+    if (fstatat(input->run, STAGE_GIT_UPPER, &status, AT_SYMLINK_NOFOLLOW) == 0) {
+        force_access(input->run, STAGE_GIT_UPPER, &status);
+        if ((capture->git_upper = open_directory(input->run, STAGE_GIT_UPPER)) < 0)
+            return fail_errno("cannot open the git directory's layer");
+    }
     /* If the project is gone, the agent's files are still worth keeping. */
     AUTO_CLOSE int lower = open(input->project, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (lower < 0 && errno != ENOENT)
@@ -342,7 +368,7 @@ static void remove_changeset(int run)
 
 int stage_capture(const struct capture_input *input, struct changeset *set)
 {
-    struct capture capture = {.input = input, .set = set};
+    struct capture capture = {.input = input, .set = set, .git_upper = -1};
     if (faccessat(input->run, STAGE_UPPER, F_OK, 0) < 0 &&
         faccessat(input->run, CHANGESET_MANIFEST, F_OK, 0) == 0)
         return fail(
@@ -354,5 +380,6 @@ int stage_capture(const struct capture_input *input, struct changeset *set)
     buf_free(&capture.path);
     buf_free(&capture.inventory);
     buf_free(&capture.baseline);
+    close_fd(&capture.git_upper);
     return result < 0 ? fail_context("cannot collect the run's changes") : 0;
 }

@@ -123,13 +123,45 @@ static int restore_all(struct restoration *restoration, struct strv *conflicts)
     return 0;
 }
 
-int stage_restore(const struct restore_input *input, struct strv *conflicts)
+static int restore_layer(const struct restore_input *input, const char *layer, struct strv *conflicts)
 {
-    AUTO_CLOSE int upper = open_directory(input->run, STAGE_UPPER);
+    AUTO_CLOSE int upper = open_directory(input->run, layer);
     struct restoration restoration = {.input = input, .upper = upper};
     int result = upper < 0 ? fail_errno("cannot open the workspace") : restore_all(&restoration, conflicts);
     strv_free(&restoration.paths);
     strv_free(&restoration.directories);
     strv_free(&restoration.modes);
     return result;
+}
+
+/* Restores what lies below .git, or else all the rest. */
+static int restore_part(struct restore_input input, bool of_git, struct strv *conflicts)
+{
+    struct changeset part = *input.set; /* it owns its array, and nothing else */
+    part.changes = NULL;
+    part.count = 0;
+    CHANGESET_FOR_EACH (change, input.set) {
+        bool is_gits = after_prefix(change->path, ".git/") != NULL;
+        if (is_gits != of_git)
+            continue;
+        struct change *slot = APPEND(part.changes, part.count);
+        *slot = *change;
+        slot->path += is_gits ? strlen(".git/") : 0;
+    }
+    input.set = &part;
+    int result = restore_layer(&input, of_git ? STAGE_GIT_UPPER : STAGE_UPPER, conflicts);
+    free(part.changes);
+    return result;
+}
+
+int stage_restore(const struct restore_input *input, struct strv *conflicts)
+{
+    if (!input->git)
+        return restore_layer(input, STAGE_UPPER, conflicts);
+    AUTO_CLOSE int git = open_directory(AT_FDCWD, input->git);
+    if (git < 0)
+        return fail_errno("cannot open %s", input->git);
+    struct restore_input outside = *input;
+    outside.project = git;
+    return restore_part(*input, false, conflicts) < 0 ? -1 : restore_part(outside, true, conflicts);
 }

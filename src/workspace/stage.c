@@ -29,7 +29,7 @@ int stage_create(int run, int project, uid_t owner)
 
 int stage_create_for_git(int run, uid_t owner)
 {
-    static const char *const names[] = {STAGE_GIT, STAGE_GIT "/" STAGE_UPPER, STAGE_GIT "/" STAGE_WORK};
+    static const char *const names[] = {STAGE_GIT, STAGE_GIT_UPPER, STAGE_GIT "/" STAGE_WORK};
     FOR_EACH (name, names)
         if (mkdirat(run, *name, 0700) < 0 || give(run, *name, owner) < 0)
             return fail_errno("cannot make the run's %s directory", *name);

@@ -9,6 +9,7 @@
 #define STAGE_UPPER "upper" /* the overlay's writable layer, or the whole of a copy */
 #define STAGE_WORK "work"   /* the overlay's scratch space */
 #define STAGE_GIT "git"     /* an upper and a work for a git directory outside the project */
+#define STAGE_GIT_UPPER STAGE_GIT "/" STAGE_UPPER
 #define STAGE_HOME "home"
 #define STAGE_OUT "out"
 #define STAGE_IN "in"
@@ -28,6 +29,7 @@ struct restore_input {
     int run, project;
     uid_t owner;
     const struct changeset *set;
+    const char *git; /* the git directory, if it lies outside the project; else NULL */
 };
 
 /* Fills a new stage with an earlier run's changes. Adds to `conflicts` the paths where the project has moved

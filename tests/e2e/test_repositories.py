@@ -85,9 +85,15 @@ def test_hiding_git_hides_an_outside_directory(box, outer):
     box.sh("cd /run/cordon/git; test -e HEAD; test ! -e hooks", *role(box, "hide: [.git/hooks]"))
 
 
-def test_work_goes_on_without_the_commits_in_an_outside_directory(box, outer, flags):
-    box.sh(COMMIT, "--name", "first", *flags)
-    assert box.sh("git status --short", "--from", "first", *flags) == " M README\n"
+def test_commits_in_an_outside_directory_are_kept(box, outer, flags):
+    box.host("git branch doomed")
+    box.sh(COMMIT + "; git branch -qD doomed; git gc -q", "--name", "first", *flags)
+    script = "git status --short; git log --format=%s -1; git branch --list doomed; git fsck --no-dangling"
+    assert box.sh(script, "--from", "first", *flags) == "inside\n"
+    box.cordon("diff")
+    box.cordon("apply", "--commits")
+    branch = "cordon/" + box.json("show")["id"]
+    assert box.host(f"git log --format=%s -1 {branch}; git diff --name-only HEAD {branch}") == "inside\nREADME\n"
 
 
 def test_an_outside_directory_counts_as_disk(box, outer):
