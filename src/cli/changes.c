@@ -34,6 +34,10 @@ int open_reviewed(struct review *review, struct state *state, const struct argum
     if ((names_changes(arguments) ? find_run(arguments, state, &id) : find_shown(state, &id, &shown)) < 0 ||
         review_open(review, state, &id) < 0)
         return -1;
+    if (shown.length && has_suffix(shown.data, SHOWN_WITH_IGNORED))
+        buf_resize(&shown, shown.length - strlen(SHOWN_WITH_IGNORED));
+    else
+        review->has_unseen_ignored = shown.length > 0;
     const char *digest = argument(arguments, "digest") ?: shown.data;
     if (!digest || streq(digest, review->set.digest.text))
         return 0;
@@ -46,7 +50,7 @@ int make_branch(struct review *review, const struct arguments *arguments, bool o
     AUTO_COMMITS struct commits commits = {0};
     AUTO_FREE char *branch = xformat("cordon/%s", review->record.id.text);
     if (branch_make(&commits, review, on_remote, argument(arguments, "override")) < 0)
-        return -1;
+        return commits.are_none && argument(arguments, "if-any") ? 0 : -1;
     for (size_t i = 0; i < commits.held_back.count && i < MOST_NAMED; i++)
         say("the changes to %s were held back, since it is flagged", commits.held_back.items[i]);
     if (commits.held_back.count > MOST_NAMED)
@@ -77,7 +81,20 @@ int select_changes(struct selection *selection, const struct review *review,
         if (path)
             strv_add(&selection->paths, path_below(path, review->project));
     }
-    return selection_make(selection, &review->set);
+    int result = selection_make(selection, &review->set);
+    /* What cannot be applied without ignored files can still be shown, with them. */
+    if (result < 0 && selection->with_flagged && !selection->with_ignored) {
+        selection->with_ignored = true;
+        selection->ignored = 0;
+        result = selection_make(selection, &review->set);
+    }
+    CHANGESET_FOR_EACH (change, &selection->taken) {
+        if (change->ignored && review->has_unseen_ignored && version_has_contents(&change->new)) {
+            fail("%s has not been shown, since git ignores it", change->path);
+            return fail_remedy("Review it first: cordon diff --ignored");
+        }
+    }
+    return result;
 }
 
 void remark_on_selection(const struct selection *selection, const struct review *review)

@@ -10,6 +10,8 @@
         "ignored", NULL, "Also the files that git ignores", false                  \
     }
 
+#define SHOWN_WITH_IGNORED "+ignored" /* after the digest that `diff` notes */
+
 #define OPTION_DIGEST                                                            \
     {                                                                            \
         "digest", "DIGEST", "Refuse unless the changeset has this digest", false \

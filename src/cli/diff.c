@@ -57,8 +57,7 @@ static int show(const struct selection *selection, const struct arguments *argum
     if (!argument(arguments, "no-pager") && pager_start(&pager) < 0)
         return -1;
     int result = diff_print(&selection->taken, selection, style);
-    pager_finish(&pager);
-    return result;
+    return pager_finish(&pager) < 0 ? -1 : result;
 }
 
 static int diff(const struct arguments *arguments)
@@ -75,9 +74,12 @@ static int diff(const struct arguments *arguments)
         error_print();
     /* A pager may hold the output for hours, and the changeset's files are open by now. */
     record_unlock(&review.record);
-    /* Counts, or a part, are not the changes. */
-    if (!argument(arguments, "stat") && !argument(arguments, "path") &&
-        state_set_shown(&state, review.project, &id, review.set.digest.text) < 0)
+    /* Counts, a list or a part are not the changes, and a hook is not a human. */
+    bool is_review = !argument(arguments, "stat") && !argument(arguments, "json") &&
+                     !argument(arguments, "path") && !getenv("CORDON_RUN");
+    AUTO_FREE char *seen =
+        xformat("%s%s", review.set.digest.text, selection.with_ignored ? SHOWN_WITH_IGNORED : "");
+    if (is_review && state_set_shown(&state, review.project, &id, seen) < 0)
         error_print();
     if (argument(arguments, "json")) {
         print_json(&review, &selection);

@@ -35,11 +35,14 @@ int pager_start(struct process *pager)
     return dup2(writer, STDOUT_FILENO) < 0 ? fail_errno("cannot start the pager") : 0;
 }
 
-void pager_finish(struct process *pager)
+int pager_finish(struct process *pager)
 {
     if (!pager->pid)
-        return;
+        return 0;
     dup2(terminal, STDOUT_FILENO);
     close_fd(&terminal);
-    process_wait(pager);
+    if (process_wait(pager) == 0)
+        return 0;
+    fail("the pager failed");
+    return fail_remedy("Mend $PAGER, or add --no-pager.");
 }

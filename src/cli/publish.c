@@ -1,7 +1,12 @@
 #include "cli/changes.h"
 
-static const struct option_row options[] = {OPTION_DIGEST, OPTION_OVERRIDE, OPTION_JSON, OPTION_YES,
-                                            OPTIONS_END};
+static const struct option_row options[] = {
+    OPTION_DIGEST,
+    OPTION_OVERRIDE,
+    {"if-any", NULL, "Do nothing, and succeed, if the run made no commits", false},
+    OPTION_JSON,
+    OPTION_YES,
+    OPTIONS_END};
 
 static int publish(const struct arguments *arguments)
 {

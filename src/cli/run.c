@@ -87,13 +87,13 @@ static int publish_if_asked(const json_t *record)
         !json_get_number(changeset, "withheld"))
         return 0; /* commits are among what is withheld */
     struct process child;
-    struct spawn spawn = {
-        .program = own_program(),
-        .argv = (char *[]){"cordon", "publish", (char *)json_get_text_or_empty(record, "id"), NULL},
-        .envp = environ,
-        .fds = (int[]){-1, STDERR_FILENO, STDERR_FILENO},
-        .fd_count = 3,
-        .directory = "."};
+    struct spawn spawn = {.program = own_program(),
+                          .argv = (char *[]){"cordon", "publish", "--if-any",
+                                             (char *)json_get_text_or_empty(record, "id"), NULL},
+                          .envp = environ,
+                          .fds = (int[]){-1, STDERR_FILENO, STDERR_FILENO},
+                          .fd_count = 3,
+                          .directory = "."};
     return process_spawn(&child, &spawn) < 0 ? -1 : process_wait(&child) == 0 ? 0 : STATUS_ERROR;
 }
 

@@ -3,27 +3,54 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/message.h"
+#include "base/text.h"
 #include "gate/checks.h"
 #include "record/audit.h"
 
 #define PACK_NAME ".cordon-commits.pack"
+
+/* The agent chooses its commits' base, and so could choose older tests. */
+static void add_protection(struct buf *script, const struct review *review, const char *tip)
+{
+    AUTO_SELECTION struct selection flags = {0};
+    review_prepare_selection(review, &flags);
+    if (flags.protected.count == 0)
+        return;
+    buf_puts(script, "set --");
+    STRV_FOR_EACH (pattern, &flags.protected) {
+        AUTO_FREE char *bare = xstrndup(*pattern, strlen(*pattern) - has_suffix(*pattern, "/"));
+        for (int inside = 0; inside < 2; inside++) {
+            AUTO_FREE char *word = xformat(":(glob)%s%s%s", strchr(bare, '/') ? "" : "**/",
+                                           bare + (*bare == '/'), inside ? "/**" : "");
+            buf_putc(script, ' ');
+            text_add_shell_word(script, word);
+        }
+    }
+    buf_printf(
+        script,
+        " && if ! git diff --quiet %s -- \"$@\" || git ls-files -o --exclude-standard -- \"$@\" | grep -q ^; "
+        "then "
+        "echo \"the commits do not have the project's protected files as they are now\"; false; fi && ",
+        tip);
+}
 
 /* The checks see the last commit's files, and of the project's others only those that git ignores. */
 static int try_commits(const struct commits *commits, struct review *review, enum hook_event event,
                        const char *override)
 {
     AUTO_CLOSE int data = message_attachment(commits->pack.data, commits->pack.length);
-    AUTO_FREE char *preparation = xformat("git index-pack --stdin <" PACK_NAME " >/dev/null && rm " PACK_NAME
-                                          " && git reset -q --hard %s && git clean -qfd",
-                                          commits->tip.data);
+    AUTO_BUF struct buf preparation = {0};
+    buf_puts(&preparation, "git index-pack --stdin <" PACK_NAME " >/dev/null && rm " PACK_NAME " && ");
+    add_protection(&preparation, review, commits->tip.data);
+    buf_printf(&preparation, "git reset -q --hard %s && git clean -qfd", commits->tip.data);
     struct change pack = {.path = PACK_NAME,
                           .new = {ENTRY_FILE, 0644, commits->pack.length,
                                   .digest = digest_of(commits->pack.data, commits->pack.length)}};
     struct changeset given = {.changes = &pack, .count = 1, .data = data};
     if (data < 0)
         return fail_errno("cannot hand over the commits");
-    return checks_pass(
-        review, &(struct trial){event, override, &given, preparation, &commits->paths, commits->tip.data});
+    return checks_pass(review, &(struct trial){event, override, &given, preparation.data, &commits->paths,
+                                               commits->tip.data, commits->directory});
 }
 
 static int add_to_project(const struct commits *commits, const char *reference)
@@ -73,7 +100,7 @@ int branch_make(struct commits *commits, struct review *review, bool on_remote, 
     AUTO_FREE char *reference = xformat("refs/heads/cordon/%s", review->record.id.text);
     int result = review_check_gate(review, on_remote ? GATE_PROPOSE : GATE_LOCAL);
     if (result == 0 &&
-        (commits_gather(commits, review) < 0 ||
+        (commits_gather(commits, review) < 0 || (on_remote && commits_check_shown(commits, review) < 0) ||
          try_commits(commits, review, on_remote ? HOOK_BEFORE_PUBLISH : HOOK_BEFORE_APPLY, override) < 0))
         result = -1;
     json_auto_t *fields =

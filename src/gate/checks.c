@@ -40,6 +40,7 @@ static int run_hook(const struct review *review, const struct trial *trial, cons
     AUTO_STRV struct strv env = {0};
     struct hook_run run = {0};
     json_set_strv(json, "paths", trial->paths);
+    json_set_text(json, "git_dir", trial->git_directory);
     json_add_line(&input, json);
     strv_set_variable(&env, "CLAUDE_PROJECT_DIR", review->project);
     strv_set_variable(&env, "CORDON_RUN", review->record.id.text);

@@ -9,7 +9,7 @@ struct trial {
     const struct changeset *given;
     const char *preparation; /* a shell command to run in each check's sandbox first; or NULL */
     const struct strv *paths;
-    const char *commit; /* or NULL */
+    const char *commit, *git_directory; /* that has it; or NULL */
 };
 
 int checks_pass(struct review *review, const struct trial *trial);

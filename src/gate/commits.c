@@ -9,13 +9,15 @@
 #include "workspace/secrets.h"
 #include "workspace/stage.h"
 
+#include <sys/param.h>
+
 #define OWN_REPOSITORY "commits.git"
 #define MOST_COMMITS 1000
 #define HEXADECIMAL "0123456789abcdef"
 
-/* The arguments are what to leave out. */
-#define PACKING                                                                                         \
-    "git rev-parse --verify HEAD >/out/tip && printf '%s\\n' HEAD \"$@\" | git pack-objects -q --revs " \
+/* The argument is the project's HEAD. */
+#define PACKING                                                                                          \
+    "git rev-parse --verify HEAD >/out/tip && printf '%s\\n' HEAD \"^$0\" | git pack-objects -q --revs " \
     "--stdout >/out/pack"
 
 static int make_own_repository(struct commits *commits, const struct review *review)
@@ -32,10 +34,7 @@ static int make_own_repository(struct commits *commits, const struct review *rev
     strv_split(&lines, facts.data, "\n");
     if (lines.count != 4)
         return fail("the path of the project's git directory has a line break in it");
-    buf_printf(&commits->known, "^%s\n", lines.items[3]);
-    if (GIT(&commits->project, NULL, &facts, "for-each-ref", "--format=^%(objectname)", "refs/heads") < 0)
-        return -1;
-    buf_puts(&commits->known, facts.data);
+    buf_puts(&commits->head, lines.items[3]);
 
     remove_tree(review->record.dir, OWN_REPOSITORY);
     if (GIT(&commits->own, NULL, NULL, "init", "-q", "--bare", "--template=", "--object-format",
@@ -66,9 +65,7 @@ static int take_pack(struct commits *commits, int run, struct buf *tip)
 
 static int fetch(struct commits *commits, const struct review *review, struct buf *tip)
 {
-    AUTO_STRV struct strv command = {0};
-    strv_add_all(&command, &(struct strv){(char *[]){"sh", "-c", PACKING, "sh", NULL}, 4});
-    strv_split(&command, commits->known.data, "\n");
+    struct strv command = {(char *[]){"sh", "-c", PACKING, commits->head.data, NULL}, 4};
     struct errand errand = {.role = "packing", .given = &review->set, .command = command};
     int status = errand_run(&errand, review);
     AUTO_CLOSE int run = status < 0 || !*errand.id.text ? -1 : state_open_run(review->state, &errand.id);
@@ -155,11 +152,12 @@ static int remake_all(struct commits *commits, const struct review *review, cons
     AUTO_BUF struct buf range = {0};
     AUTO_BUF struct buf listing = {0};
     AUTO_STRV struct strv lines = {0};
-    buf_printf(&range, "%s\n%s\n", tip->data, commits->known.data);
+    buf_printf(&range, "%s\n^%s\n", tip->data, commits->head.data);
     if (GIT(&commits->own, &range, &listing, "rev-list", "--stdin", "--reverse", "--topo-order",
             "--parents") < 0)
         return -1;
     strv_split(&lines, buf_text(&listing), "\n");
+    commits->are_none = lines.count == 0;
     if (lines.count == 0 || lines.count > MOST_COMMITS)
         return fail("it has %s commits that the project lacks", lines.count ? "more than 1,000" : "no");
     STRV_FOR_EACH (line, &lines) {
@@ -211,13 +209,67 @@ int commits_gather(struct commits *commits, const struct review *review)
     return git_call(&commits->own, input, &commits->pack, "pack-objects", "-q", "--revs", "--stdout", NULL);
 }
 
+static const struct change *shown_at(const struct review *review, const char *path)
+{
+    CHANGESET_FOR_EACH (change, &review->set)
+        if (streq(change->path, path))
+            return change->withheld || change->ignored ? NULL : change;
+    return NULL;
+}
+
+static int check_file_shown(const struct commits *commits, const struct review *review, const char *line,
+                            const char *path)
+{
+    const struct change *change = shown_at(review, path);
+    AUTO_STRV struct strv fields = {0};
+    AUTO_BUF struct buf contents = {0};
+    strv_split(&fields, line, ": ");
+    if (change && fields.count == 5) {
+        const struct version *shown = &change->new;
+        const char *mode = !version_has_contents(shown) ? "000000"
+                           : shown->type == ENTRY_LINK  ? "120000"
+                           : shown->mode & 0100         ? "100755"
+                                                        : "100644";
+        if (streq(mode, fields.items[1]) &&
+            (!version_has_contents(shown) ||
+             (git_call(&commits->own, -1, &contents, "cat-file", "blob", fields.items[3], NULL) == 0 &&
+              streq(digest_of(buf_text(&contents), contents.length).text, shown->digest.text))))
+            return 0;
+    }
+    fail("the commits do not have %s as 'cordon diff' shows it", path);
+    return fail_remedy("Look at them with 'cordon apply --commits', and push that branch yourself.");
+}
+
+int commits_check_shown(struct commits *commits, const struct review *review)
+{
+    AUTO_BUF struct buf raw = {0};
+    AUTO_SELECTION struct selection flags = {0};
+    review_prepare_selection(review, &flags);
+    if (git_call(&commits->own, -1, &raw, "diff-tree", "-r", "-z", "--name-only", commits->base.data,
+                 commits->head.data, NULL) < 0)
+        return -1;
+    for (size_t at = 0; at < raw.length; at += strlen(raw.data + at) + 1)
+        if (selection_flag(&flags, &(struct change){.path = raw.data + at, .new.type = ENTRY_FILE}))
+            return fail("the commits start from an older %s than the project's HEAD has", raw.data + at);
+    if (git_call(&commits->own, -1, &raw, "diff-tree", "-r", "-z", "--no-abbrev", commits->base.data,
+                 commits->tip.data, NULL) < 0)
+        return -1;
+    for (size_t at = 0; at < raw.length;) {
+        const char *line = raw.data + at, *path = raw.data + MIN(raw.length, at + strlen(line) + 1);
+        if (check_file_shown(commits, review, line, path) < 0)
+            return -1;
+        at += strlen(line) + strlen(path) + 2;
+    }
+    return 0;
+}
+
 void commits_free(struct commits *commits)
 {
     if (commits->directory)
         remove_tree(AT_FDCWD, commits->directory);
     free(commits->directory);
     strv_free(&commits->own.env);
-    buf_free(&commits->known);
+    buf_free(&commits->head);
     buf_free(&commits->base);
     buf_free(&commits->tip);
     buf_free(&commits->pack);

@@ -99,7 +99,8 @@ static void add_notes(struct buf *out, const struct printer *printer, const stru
 {
     const struct changeset *set = printer->set;
     const char *flag = printer->selection ? selection_flag(printer->selection, change) : NULL;
-    if (flag && (version_has_contents(&change->old) || version_has_contents(&change->new)))
+    if (flag && (change->old.type == change->new.type || version_has_contents(&change->old) ||
+                 version_has_contents(&change->new)))
         add_note(out, change, ": FLAGGED, as %s; it is applied only when named", flag);
     const struct version *old = &change->old, *new = &change->new;
     bool has_children = change + 1 < set->changes + set->count && path_below(change[1].path, change->path) &&

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "base/path.h"
 #include "gate/checks.h"
 #include "record/terms.h"
 #include "run/settle.h"
@@ -128,6 +129,17 @@ void review_prepare_selection(const struct review *review, struct selection *sel
 {
     json_get_strv(review->record.json, "policy_paths", &selection->own_files);
     strv_add_all(&selection->protected, &review->terms.protect);
+    /* A pattern that starts with one of the project's links also protects where that leads. */
+    STRV_FOR_EACH (pattern, &review->terms.protect) {
+        size_t length = strcspn(*pattern, "*?[");
+        while ((*pattern)[length] && length && (*pattern)[length] != '/')
+            length--;
+        AUTO_FREE char *start = xformat("%s/%.*s", review->project, (int)length, *pattern);
+        AUTO_FREE char *real = realpath(start, NULL);
+        if (real && *(path_below(real, review->project) ?: ""))
+            strv_take(&selection->protected,
+                      xformat("/%s%s", path_below(real, review->project), *pattern + length));
+    }
 }
 
 int review_check_gate(const struct review *review, enum gate needed)

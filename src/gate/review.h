@@ -10,7 +10,8 @@ struct review {
     struct record record;
     struct changeset set;
     char *project;
-    struct role terms; /* only what record/terms.h keeps */
+    bool has_unseen_ignored; /* it was opened as what `diff` showed, and that left out what git ignores */
+    struct role terms;       /* only what record/terms.h keeps */
 };
 
 #define AUTO_REVIEW AUTO(review_close)

@@ -25,7 +25,8 @@ static bool is_protected(const struct selection *selection, const char *path)
 
 const char *selection_flag(const struct selection *selection, const struct change *change)
 {
-    if (!change->withheld && is_protected(selection, change->path))
+    if (!change->withheld && is_protected(selection, change->path) &&
+        !flag_of(change->path, &selection->own_files))
         return "protected by the policy";
     /* A link in place of a directory would redirect a file below it. */
     STRV_FOR_EACH (own, &selection->own_files)
@@ -57,7 +58,9 @@ static int decide(struct selection *selection, const struct changeset *set, cons
         bool covers = !**path || path_below(change->path, *path);
         is_chosen |= covers;
         is_exact |= streq(change->path, *path);
-        is_named |= covers && (flag_of(*path, &selection->own_files) || is_protected(selection, *path));
+        is_named |=
+            covers && (flag_of(*path, &selection->own_files) ||
+                       (is_protected(selection, *path) && !flag_of(change->path, &selection->own_files)));
     }
     if (selection->without_protected && (change->withheld || is_protected(selection, change->path)))
         return false;
@@ -68,7 +71,7 @@ static int decide(struct selection *selection, const struct changeset *set, cons
         return false;
     }
     if (is_chosen && !is_named && !is_exact && selection_flag(selection, change)) {
-        if (is_file(change))
+        if (is_file(change) || change->old.type == change->new.type)
             strv_add(&selection->flagged, change->path);
         return false;
     }

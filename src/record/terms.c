@@ -20,7 +20,7 @@ static json_t *publishing_to_json(const struct publishing *publish)
 
 int terms_store(struct record *record, const struct role *role)
 {
-    if (!role->checks.count && !role->protect.count && !role->publish.url &&
+    if (role->choices[CHOICE_OVERRIDE] && !role->checks.count && !role->protect.count && !role->publish.url &&
         !role_has_hooks(role, HOOK_BEFORE_APPLY) && !role_has_hooks(role, HOOK_BEFORE_PUBLISH))
         return 0;
     json_auto_t *json =

@@ -4,7 +4,7 @@
  *
  *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read", "env"}
  *
- * A run with no checks, protected paths, such hooks or remote has neither. Functions describe their errors.
+ * A run with no such terms has neither. Functions describe their errors.
  */
 #pragma once
 

@@ -56,6 +56,21 @@ def test_rewriting_the_checks_does_not_pass_them(box):
     assert not is_applied(box)
 
 
+def test_protection_follows_the_projects_links(box):
+    box.host("mv tests real; ln -s real tests")
+    assert "# real/run: FLAGGED" in run(box, "echo still >code; echo true >tests/run")
+    assert "failed" in box.refusal("apply", "--path", ".", "--path", "real/run")
+
+
+def test_commits_cannot_choose_older_tests(box):
+    box.host("mv tests/run ..; echo true >tests/run; git init -q; git add -A; git commit -qm old")
+    box.host("mv ../run tests; git commit -qam new")
+    run(box, "git reset -q --hard HEAD~; echo still >code; git commit -qam x")
+    assert "protected files as they are now" in box.refusal("apply", "--commits")
+    run(box, "echo fixed >code; git commit -qam x")
+    box.cordon("apply", "--commits")
+
+
 def test_from_keeps_the_checks(box):
     run(box, "echo still >code", CHECKED + ", override: false", "--name", "first")
     run(box, "true", "", "--from", "first")

@@ -134,9 +134,24 @@ def test_what_stops_publishing(box, remote):
     assert "real key" in box.refusal("run", *proposing(box, remote), "--env", "PUSH_TOKEN", "true")
 
 
+@pytest.mark.parametrize(
+    "script, reason",
+    [
+        ("echo unseen >code; git commit -qam x; echo nice >code", "do not have code as"),
+        ("git checkout -q private; git commit -q --allow-empty -m x; git checkout -q main -- .; rm mine", "have mine"),
+        ("git reset -q --hard HEAD~; echo x >code; git commit -qam x", "older CLAUDE.md"),
+    ],
+)
+def test_only_what_was_shown_is_published(box, remote, script, reason):
+    box.host("echo x >CLAUDE.md; git add CLAUDE.md; git commit -qm x")
+    box.host("git checkout -qb private; echo x >mine; git add mine; git commit -qm x; git checkout -q main")
+    box.sh(script, "--name", "it", *proposing(box, remote))
+    assert reason in box.refusal("publish", "it") and not remote.connections
+
+
 def test_publishing_when_a_run_completes(box, remote):
     flags = proposing(box, remote, publish="automatic: true")
     box.sh(WORK + "; false", *flags, status=1)
-    box.sh("true", *flags)
+    box.sh("git checkout -qb topic", *flags)
     assert not remote.connections
     assert box.sh(WORK, *flags) == "" and "cordon/" in remote.git("for-each-ref")

@@ -81,6 +81,8 @@ def test_on_a_terminal(user_box):
     box = user_box
     box.sh(make("one", "two", "zed/CLAUDE.md") + r"; printf '\033[2J\342\200\256\n' >>README")
     terminal = Terminal(box)
+    terminal.type("PAGER=false cordon diff; cordon apply\n")
+    terminal.expect("Review them first")
     terminal.type("PAGER='sed s/^/paged:/' cordon diff\n")
     shown = terminal.expect("its digest")
     assert b"paged:\x1b[32m+agent\x1b[m" in shown and b"\x1b[2J" not in shown and b"\xe2\x80\xae" not in shown
@@ -118,8 +120,11 @@ def test_what_git_ignores_is_left_out(user_box, index):
     shown = {change["path"] for change in report["changes"] if change["new"]["type"] == "file"}
     assert shown == {*expected, f"inner/{inner}", "new/.gitignore"} and report["ignored"] == 24 - len(shown)
 
+    box.cordon("diff")
+    assert "has not been shown" in box.refusal("apply", "--ignored")
     assert f"{report['ignored']} files that git ignores were left out" in box.cordon("apply").stderr
     assert not (box.project / "x.o").exists() and not (box.project / "sub/build").exists() and state(box) == "applied"
+    box.cordon("diff", "--ignored")
     box.cordon("apply", box.json("show")["id"], "--ignored")
     assert tree(box.project).keys() - tree(box.home / "native").keys() == {"new/.gitignore"}
     assert (box.project / "stale.o").read_text() == "agent\n"

@@ -24,6 +24,7 @@ def flags(request, box):
 
 
 def paths(box):
+    box.cordon("diff", text=False)
     return [change["path"] for change in box.json("diff")["changes"]]
 
 

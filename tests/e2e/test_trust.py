@@ -59,6 +59,8 @@ def test_an_agent_gains_nothing_by_writing_policy(box, act):
     box.sh(f"{act}; {box.program} trust --yes || :", "--name", "first")
     assert box.sh("echo $A", "--from", "first") == "first\n"
     box.cordon("apply", "first")
+    assert box.sh("echo $A") == "first\n"
+    box.cordon("apply", "first", "--path", act.split()[-1].lstrip(">"))
     assert "cordon trust" in box.refusal("run", "true")
     assert len(box.json("trust", "--yes")["changes"]) == 1
     box.sh("true")
