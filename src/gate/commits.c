@@ -217,25 +217,29 @@ static const struct change *shown_at(const struct review *review, const char *pa
     return NULL;
 }
 
+static bool is_version(const struct commits *commits, const struct version *shown, const char *mode,
+                       const char *id)
+{
+    AUTO_BUF struct buf contents = {0};
+    if (!version_has_contents(shown))
+        return streq(mode, "000000");
+    return streq(mode, shown->type == ENTRY_LINK ? "120000"
+                       : shown->mode & 0100      ? "100755"
+                                                 : "100644") &&
+           git_call(&commits->own, -1, &contents, "cat-file", "blob", id, NULL) == 0 &&
+           streq(digest_of(buf_text(&contents), contents.length).text, shown->digest.text);
+}
+
+/* Both sides count, or the user's uncommitted work would go along unseen. */
 static int check_file_shown(const struct commits *commits, const struct review *review, const char *line,
                             const char *path)
 {
     const struct change *change = shown_at(review, path);
     AUTO_STRV struct strv fields = {0};
-    AUTO_BUF struct buf contents = {0};
     strv_split(&fields, line, ": ");
-    if (change && fields.count == 5) {
-        const struct version *shown = &change->new;
-        const char *mode = !version_has_contents(shown) ? "000000"
-                           : shown->type == ENTRY_LINK  ? "120000"
-                           : shown->mode & 0100         ? "100755"
-                                                        : "100644";
-        if (streq(mode, fields.items[1]) &&
-            (!version_has_contents(shown) ||
-             (git_call(&commits->own, -1, &contents, "cat-file", "blob", fields.items[3], NULL) == 0 &&
-              streq(digest_of(buf_text(&contents), contents.length).text, shown->digest.text))))
-            return 0;
-    }
+    if (change && fields.count == 5 && is_version(commits, &change->old, fields.items[0], fields.items[2]) &&
+        is_version(commits, &change->new, fields.items[1], fields.items[3]))
+        return 0;
     fail("the commits do not have %s as 'cordon diff' shows it", path);
     return fail_remedy("Look at them with 'cordon apply --commits', and push that branch yourself.");
 }

@@ -30,6 +30,8 @@ static int build_policy(struct policy *policy, const char *name, const struct re
     FOR_EACH (limit, limits)
         role->limits.of[*limit] = amount_from_json(
             *limit, json_object_get(json_object_get(json, "limits"), limit_table[*limit].name));
+    if (streq(name, "checks"))
+        role->choices[CHOICE_WORKSPACE] = terms.choices[CHOICE_WORKSPACE];
     role_choose(role, CHOICE_GATE, "none", "the gate");
     return role_choose(role, CHOICE_ISOLATION, json_get_text_or_empty(json, "isolation"), "the gate");
 }

@@ -25,6 +25,8 @@ static const struct route github_repository[] = {
     {"PUT DELETE", "contents/*/**", FORGE_PUSH},
     {"POST PATCH DELETE", "git/refs/**", FORGE_PUSH},
     {"POST", "branches/*/**/rename", FORGE_PUSH},
+    {"PUT DELETE", "branches/*/**/protection/**", FORGE_PUSH},
+    {"POST", "releases", FORGE_PUSH}, /* it makes a tag */
     {"PUT", "pulls/#/update-branch", FORGE_PUSH},
     {"PUT", "pulls/#/merge", FORGE_MERGE},
     {"PUT", "pulls/#/merge-async", FORGE_MERGE},
@@ -43,6 +45,7 @@ static const struct route gitlab_project[] = {
     {"POST", "repository/commits/*/cherry_pick", FORGE_PUSH},
     {"POST", "repository/commits/*/revert", FORGE_PUSH},
     {"POST", "repository/branches", FORGE_PUSH},
+    {"POST DELETE", "repository/branches/*", FORGE_PUSH},
     {"POST", "repository/tags", FORGE_PUSH},
     {"POST", "repository/changelog", FORGE_PUSH},
     {"POST PUT", "repository/submodules/*", FORGE_PUSH},

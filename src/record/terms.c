@@ -32,6 +32,7 @@ int terms_store(struct record *record, const struct role *role)
         if (!streq(role_origin(role, "env", name), "--env")) /* a flag's may be a secret */
             strv_add(&env, *assignment);
     }
+    json_set_text(json, "workspace", role_choice(role, CHOICE_WORKSPACE));
     json_set_strv(json, "checks", &role->checks);
     json_set_strv(json, "protect", &role->protect);
     json_set_strv(json, "read", &role->read);
@@ -113,6 +114,8 @@ static int take(const struct record *record, struct role *role, bool with_grants
     if (!with_grants)
         return 0;
     const json_t *publish = json_object_get(json, "publish");
+    if (role_choose(role, CHOICE_WORKSPACE, json_get_text_or_empty(json, "workspace"), origin) < 0)
+        return -1;
     add_all(role, json, "read", &role->read, origin);
     json_get_strv(json, "env", &role->env);
     STRV_FOR_EACH (assignment, &role->env) {

@@ -2,7 +2,8 @@
  * The terms on which a run's changes may leave. They are fixed when it starts, so that a later edit to the
  * policy loosens nothing. The run's terms.json has them, and its record has that file's digest:
  *
- *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read", "env"}
+ *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read",
+ *    "env", "workspace"}
  *
  * A run with no such terms has neither. Functions describe their errors.
  */

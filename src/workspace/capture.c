@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "base/path.h"
 #include "workspace/copy.h"
 #include "workspace/gitlink.h"
 #include "workspace/ignore.h"
@@ -142,6 +143,9 @@ static int record_entry(struct capture *capture, const struct level *level, cons
     /* A directory's time moves with its entries, which answer for themselves. */
     change.stale = stale > 0 && (change.old.type != ENTRY_DIRECTORY || change.new.type == ENTRY_DIRECTORY);
     change.stale |= strv_sorted_contains(capture->input->conflicts, capture->path.data);
+    /* An earlier run's removal of a directory also covers what the user has put there since. */
+    STRV_FOR_EACH (conflict, capture->input->conflicts)
+        change.stale |= change.new.type == ENTRY_NONE &&path_below(capture->path.data, *conflict);
     add_change(capture, change);
     return stale < 0 ? -1 : 0;
 }

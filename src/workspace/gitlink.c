@@ -52,6 +52,9 @@ static bool verify_submodule(struct git_link *link)
 {
     static const char *const files[] = {"config.worktree", "config"};
     link->common = xstrdup(link->own);
+    /* All of it is shown, and an archive could make the directory that it is unpacked in look like one. */
+    if (!strstr(link->own, "/modules/") || path_below(link->tree, link->own))
+        return false;
     FOR_EACH (file, files) {
         AUTO_BUF struct buf text = {0};
         if (read_regular(link->own, *file, &text, GITCONFIG_MOST_BYTES) < 0)

@@ -71,6 +71,12 @@ def test_commits_cannot_choose_older_tests(box):
     box.cordon("apply", "--commits")
 
 
+def test_checks_get_the_roles_kind_of_workspace(box):
+    check = json.dumps('python3 -c \'import os; os.rename("tests", "moved")\'')
+    run(box, "echo fixed >code", f"workspace: copy, checks: [{check}]")
+    box.cordon("apply")
+
+
 def test_from_keeps_the_checks(box):
     run(box, "echo still >code", CHECKED + ", override: false", "--name", "first")
     run(box, "true", "", "--from", "first")

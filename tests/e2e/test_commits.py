@@ -139,12 +139,14 @@ def test_what_stops_publishing(box, remote):
     [
         ("echo unseen >code; git commit -qam x; echo nice >code", "do not have code as"),
         ("git checkout -q private; git commit -q --allow-empty -m x; git checkout -q main -- .; rm mine", "have mine"),
+        ("echo more >>notes; git add notes; git commit -qm x", "do not have notes as"),
         ("git reset -q --hard HEAD~; echo x >code; git commit -qam x", "older CLAUDE.md"),
     ],
 )
 def test_only_what_was_shown_is_published(box, remote, script, reason):
     box.host("echo x >CLAUDE.md; git add CLAUDE.md; git commit -qm x")
     box.host("git checkout -qb private; echo x >mine; git add mine; git commit -qm x; git checkout -q main")
+    box.write("notes", "uncommitted\n")
     box.sh(script, "--name", "it", *proposing(box, remote))
     assert reason in box.refusal("publish", "it") and not remote.connections
 

@@ -64,6 +64,14 @@ def test_chosen_paths_and_the_digest(box):
     assert files(box) == ["README", "a/deep/one"] and not (box.project / "b").exists()
 
 
+def test_a_later_run_does_not_delete_what_the_user_added(box):
+    box.write("folder/file", "x\n")
+    box.sh("rm -r folder", "--name", "first")
+    mine = box.write("folder/mine", "x\n")
+    box.sh("true", "--from", "first", "--name", "second")
+    assert "conflict" in box.refusal("apply", "second", "--path", "folder/mine") and mine.exists()
+
+
 def test_counts_are_not_a_review(box):
     box.write("old", "moved\n")
     box.sh(r"mv old new; printf '++x\n--y\n' >README; printf '\0\1\2' >binary")

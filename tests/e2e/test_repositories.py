@@ -126,12 +126,14 @@ def test_checkouts_inside_a_bare_repository_stay_apart(box):
         "echo gitdir: ../project/.git/modules/library >.git",
         "ln -s ../linked/.git .git",
         "mkfifo .git",
+        """mkdir ../refs ../objects; echo ref: refs/heads/main >../HEAD; echo gitdir: .. >.git
+        printf '[core]\\nworktree = hostile\\n' >../config""",
         """mkdir -p worktrees/x; echo gitdir: worktrees/x >.git; echo $PWD/.git >worktrees/x/gitdir
         echo $HOME/project/.git >worktrees/x/commondir""",
         """mkdir -p ../worktrees/x; echo gitdir: ../worktrees/x >.git; echo $PWD/.git >../worktrees/x/gitdir
         echo $HOME/project/.git >../worktrees/x/commondir""",
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_git_file_is_not_believed_without_a_link_back(user_box, forgery):
     box = user_box
