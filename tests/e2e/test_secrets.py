@@ -80,6 +80,7 @@ def test_tracked_secrets_do_not_count_as_deleted(box, index):
         find . -name .env -o -name .npmrc -o -name .aws"""
     assert box.sh(script) == "README\n"
     assert [change["path"] for change in box.json("diff")["changes"]] == ["README"]
+    box.cordon("diff")
     box.cordon("apply")
     assert box.host("git status --short; git ls-files -v .env") == " M README\nH .env\n"
 
