@@ -53,6 +53,13 @@ bool digest_parse(const char *text, struct digest *digest)
     return true;
 }
 
+char *base64_of(const char *text)
+{
+    size_t size = sodium_base64_ENCODED_LEN(strlen(text), sodium_base64_VARIANT_ORIGINAL);
+    return sodium_bin2base64(xcalloc(size, 1), size, (const unsigned char *)text, strlen(text),
+                             sodium_base64_VARIANT_ORIGINAL);
+}
+
 void random_hex(char *out, size_t digits)
 {
     unsigned char raw[32];

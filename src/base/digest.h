@@ -1,4 +1,4 @@
-/* Digests (BLAKE2b-256, as `b2sum -l 256` prints them) and random names. */
+/* Digests (BLAKE2b-256, as `b2sum -l 256` prints them), base64 and random names. */
 #pragma once
 
 #include "base/mem.h"
@@ -24,6 +24,9 @@ struct digest digest_of(const void *bytes, size_t length);
 struct digest digest_of_file(int fd);
 /* Copies `text`, which may be NULL, if it is a well-formed digest. */
 bool digest_parse(const char *text, struct digest *digest);
+
+/* To be freed. */
+char *base64_of(const char *text);
 
 /* Fills `out` with `digits` random hexadecimal digits, an even number up to 64, and a NUL. */
 void random_hex(char *out, size_t digits);

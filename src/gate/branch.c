@@ -67,10 +67,7 @@ static int add_credential(struct strv *env, const struct publishing *remote)
     if (!key)
         return fail_context("no credential for %s", remote->url);
     AUTO_FREE char *login = xformat("%s:%s", remote->user ?: "x-access-token", key);
-    size_t size = sodium_base64_ENCODED_LEN(strlen(login), sodium_base64_VARIANT_ORIGINAL);
-    AUTO_FREE char *encoded = xcalloc(size, 1);
-    sodium_bin2base64(encoded, size, (const unsigned char *)login, strlen(login),
-                      sodium_base64_VARIANT_ORIGINAL);
+    AUTO_FREE char *encoded = base64_of(login);
     AUTO_FREE char *header = xformat("Authorization: Basic %s", encoded);
     /* In the environment, where other users cannot read it. */
     strv_set_variable(env, "GIT_CONFIG_COUNT", "1");

@@ -99,8 +99,7 @@ static void add_notes(struct buf *out, const struct printer *printer, const stru
 {
     const struct changeset *set = printer->set;
     const char *flag = printer->selection ? selection_flag(printer->selection, change) : NULL;
-    if (flag && (change->old.type == change->new.type || version_has_contents(&change->old) ||
-                 version_has_contents(&change->new)))
+    if (flag && (change->old.type == change->new.type || change_is_file(change)))
         add_note(out, change, ": FLAGGED, as %s; it is applied only when named", flag);
     const struct version *old = &change->old, *new = &change->new;
     bool has_children = change + 1 < set->changes + set->count && path_below(change[1].path, change->path) &&

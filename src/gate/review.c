@@ -75,8 +75,7 @@ static bool is_all_applied(const struct review *review, const struct selection *
         strv_add(&done, change->path);
     strv_sort(&done);
     CHANGESET_FOR_EACH (change, &review->set)
-        if (!change->withheld && !change->ignored &&
-            (version_has_contents(&change->old) || version_has_contents(&change->new)) &&
+        if (!change->withheld && !change->ignored && change_is_file(change) &&
             !strv_sorted_contains(&done, change->path))
             return false;
     return true;

@@ -10,11 +10,6 @@ struct mark {
     bool is_taken, has_taken_child, has_other_child;
 };
 
-static bool is_file(const struct change *change)
-{
-    return version_has_contents(&change->old) || version_has_contents(&change->new);
-}
-
 static bool is_protected(const struct selection *selection, const char *path)
 {
     STRV_FOR_EACH (pattern, &selection->protected)
@@ -30,7 +25,7 @@ const char *selection_flag(const struct selection *selection, const struct chang
         return "protected by the policy";
     /* A link in place of a directory would redirect a file below it. */
     STRV_FOR_EACH (own, &selection->own_files)
-        if (is_file(change) && path_below(*own, change->path))
+        if (change_is_file(change) && path_below(*own, change->path))
             return flag_of(*own, &selection->own_files);
     return change->withheld ? NULL : flag_of(change->path, &selection->own_files);
 }
@@ -67,20 +62,19 @@ static int decide(struct selection *selection, const struct changeset *set, cons
     if (change->withheld)
         return is_chosen;
     if (change->ignored && !selection->with_ignored && !is_exact) {
-        selection->ignored += is_file(change);
+        selection->ignored += change_is_file(change);
         return false;
     }
     if (is_chosen && !is_named && !is_exact && selection_flag(selection, change)) {
-        if (is_file(change) || change->old.type == change->new.type)
+        if (change_is_file(change) || change->old.type == change->new.type)
             strv_add(&selection->flagged, change->path);
         return false;
     }
-    int answer = is_chosen && selection->ask && is_file(change)
-                     ? selection->ask(selection, &(struct changeset){.changes = (struct change *)change,
-                                                                     .count = 1,
-                                                                     .data = set->data})
-                     : is_chosen;
-    return answer;
+    return is_chosen && selection->ask && change_is_file(change)
+               ? selection->ask(
+                     selection,
+                     &(struct changeset){.changes = (struct change *)change, .count = 1, .data = set->data})
+               : is_chosen;
 }
 
 /* A file needs the directory that is made for it, and a directory can go only with all that is in it. */
@@ -88,12 +82,12 @@ static int follow_children(const struct change *change, struct mark *mark)
 {
     bool arrives = change->new.type == ENTRY_DIRECTORY && change->old.type != ENTRY_DIRECTORY;
     bool leaves = change->old.type == ENTRY_DIRECTORY && change->new.type != ENTRY_DIRECTORY;
-    if (arrives && mark->has_taken_child && !mark->is_taken && is_file(change))
+    if (arrives && mark->has_taken_child && !mark->is_taken && change_is_file(change))
         return fail("%s becomes a directory, so what is in it cannot be taken without it", change->path);
-    if (leaves && mark->has_other_child && mark->is_taken && is_file(change))
+    if (leaves && mark->has_other_child && mark->is_taken && change_is_file(change))
         return fail("%s replaces a directory, so it cannot be taken without all that was in there",
                     change->path);
-    if (arrives && !is_file(change) && (mark->has_taken_child || mark->has_other_child))
+    if (arrives && !change_is_file(change) && (mark->has_taken_child || mark->has_other_child))
         mark->is_taken = mark->has_taken_child;
     if (leaves && mark->has_other_child)
         mark->is_taken = false;
@@ -127,7 +121,8 @@ int selection_make(struct selection *selection, const struct changeset *set)
     for (size_t i = 0; i < set->count; i++) {
         if (marks[i].is_taken)
             *APPEND(selection->taken.changes, selection->taken.count) = set->changes[i];
-        selection->files += marks[i].is_taken && !set->changes[i].withheld && is_file(&set->changes[i]);
+        selection->files +=
+            marks[i].is_taken && !set->changes[i].withheld && change_is_file(&set->changes[i]);
     }
     return 0;
 }

@@ -1,11 +1,10 @@
 #include "proxy/config.h"
 
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "proxy/http/scrub.h"
 #include "proxy/protocol.h"
-
-#include <sodium.h>
 
 struct config config;
 
@@ -52,10 +51,7 @@ static int load_outer_proxy(const json_t *json)
     const char *login = json_get_text(json, "login");
     json_get_strv(json, "except", &config.proxy.except);
     if (login) {
-        size_t size = sodium_base64_ENCODED_LEN(strlen(login), sodium_base64_VARIANT_ORIGINAL);
-        AUTO_FREE char *encoded = xcalloc(size, 1);
-        sodium_bin2base64(encoded, size, (const unsigned char *)login, strlen(login),
-                          sodium_base64_VARIANT_ORIGINAL);
+        AUTO_FREE char *encoded = base64_of(login);
         config.proxy.authorization = xformat("Proxy-Authorization: Basic %s\r\n", encoded);
         scrub_list_add(&config.secrets, encoded);
     }

@@ -39,6 +39,11 @@ bool is_git_name(const char *name)
     return strcasecmp(name, ".git") == 0;
 }
 
+bool change_is_file(const struct change *change)
+{
+    return version_has_contents(&change->old) || version_has_contents(&change->new);
+}
+
 const char *change_kind(const struct change *change)
 {
     return change->new.type == ENTRY_NONE ? "deleted" : change->old.type == ENTRY_NONE ? "added" : "modified";
@@ -92,8 +97,8 @@ json_t *changeset_summary(const struct changeset *set)
         if (change->withheld)
             withheld += change->withheld != WITHHELD_GIT;
         else if (change->ignored)
-            ignored += version_has_contents(&change->old) || version_has_contents(&change->new);
-        else if (version_has_contents(&change->old) || version_has_contents(&change->new))
+            ignored += change_is_file(change);
+        else if (change_is_file(change))
             files++;
         else
             directories++;

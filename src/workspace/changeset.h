@@ -84,6 +84,8 @@ int version_read(int dir, const char *name, int data, struct version *version);
 bool version_equal(const struct version *a, const struct version *b);
 bool version_has_contents(const struct version *version);
 
+/* Whether either side is a file or a link. */
+bool change_is_file(const struct change *change);
 /* "added", "deleted" or "modified". */
 const char *change_kind(const struct change *change);
 const char *withheld_reason(enum withheld withheld);
