@@ -1,0 +1,54 @@
+/* What `cordon prepare` builds, as a policy describes it. */
+#pragma once
+
+#include "policy/role.h"
+
+#define SETUP_ROLE "setup"
+
+enum base_kind {
+    BASE_HOST,
+    BASE_IMAGE,
+    BASE_ROOTFS,
+    BASE_DEBIAN,
+};
+
+extern const char *const base_kind_names[];
+
+enum image_transport {
+    IMAGE_LAYOUT,         /* oci:DIR[:TAG] */
+    IMAGE_ARCHIVE,        /* oci-archive:FILE[:TAG] */
+    IMAGE_DOCKER_ARCHIVE, /* docker-archive:FILE */
+    IMAGE_REGISTRY,       /* docker://HOST/NAME[:TAG|@DIGEST] */
+};
+
+struct base {
+    enum base_kind kind;
+    char *name; /* as the policy has it: the image, the archive or the suite. NULL for the host */
+    char *path; /* absolute, of a layout or an archive; else NULL */
+    enum image_transport transport;
+    char *tag;     /* within a layout or an archive; or NULL */
+    char *mirror;  /* Debian's; NULL for mmdebstrap's own choice */
+    char *keyring; /* that signs the mirror; NULL for Debian's */
+    char *digest;  /* sha256:HEX, which an image or an archive must have; or NULL */
+};
+
+struct setup_step {
+    char *command;
+    bool is_narrowed; /* it sees only `files` of the project, and those of the steps before it */
+    struct strv files;
+};
+
+struct environment {
+    bool is_set;
+    struct base base;
+    struct role role; /* of the set-up: its network, limits and variables */
+    struct strv hide; /* what `defaults` hides never enters a snapshot */
+    struct setup_step *steps;
+    size_t step_count;
+    struct strv agents; /* NAME[@VERSION] */
+    struct strv tests;
+};
+
+void environment_free(struct environment *environment);
+/* All that decides what a snapshot holds, with no path of this machine. */
+json_t *environment_to_json(const struct environment *environment);
