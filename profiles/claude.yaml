@@ -1,6 +1,7 @@
-# Claude Code (npm: @anthropic-ai/claude-code)
+# Claude Code
 version: 1
 api: anthropic
+package: "@anthropic-ai/claude-code"
 briefing: .claude/CLAUDE.md
 env:
   # The sandbox has no route for updates, telemetry or error reports.

@@ -1,6 +1,7 @@
-# Codex (npm: @openai/codex)
+# Codex
 version: 1
 api: openai
+package: "@openai/codex"
 briefing: .codex/AGENTS.md
 files:
   # Codex ignores the variable. Its own sandbox cannot start inside cordon's, unless the role is nested;

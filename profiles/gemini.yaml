@@ -1,6 +1,7 @@
-# Gemini CLI (npm: @google/gemini-cli)
+# Gemini CLI
 version: 1
 api: gemini
+package: "@google/gemini-cli"
 briefing: .gemini/GEMINI.md
 env:
   GEMINI_CLI_TRUST_WORKSPACE: "true"

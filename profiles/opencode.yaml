@@ -1,6 +1,7 @@
-# opencode (npm: opencode-ai)
+# opencode
 version: 1
 api: anthropic
+package: "opencode-ai"
 briefing: .config/opencode/AGENTS.md
 env:
   # Given only the variable, opencode leaves out the /v1.

@@ -1,6 +1,7 @@
-# pi (npm: @mariozechner/pi-coding-agent)
+# pi
 version: 1
 api: anthropic
+package: "@mariozechner/pi-coding-agent"
 briefing: .pi/agent/AGENTS.md
 env:
   PI_OFFLINE: "1"

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/xattr.h>
+
+#define OPAQUE "user.overlay.opaque"
 
 static bool is_dots(const char *name)
 {
@@ -78,6 +81,33 @@ int make_beneath(int dir, const char *path, mode_t mode)
         current = open_beneath(parent, parts.items[i], O_PATH | O_DIRECTORY);
     }
     return take_fd(&current);
+}
+
+int make_owned(int dir, const char *path, uid_t owner)
+{
+    AUTO_STRV struct strv parts = {0};
+    strv_split(&parts, path, "/");
+    AUTO_CLOSE int current = open_directory(dir, ".");
+    for (size_t i = 0; i < parts.count && current >= 0; i++) {
+        AUTO_CLOSE int parent = current;
+        bool is_new = mkdirat(parent, parts.items[i], 0755) == 0;
+        current = is_new || errno == EEXIST ? open_beneath(parent, parts.items[i], O_RDONLY | O_DIRECTORY) : -1;
+        if (current >= 0 && is_new && (fchown(current, owner, owner) < 0 || fchmod(current, 0755) < 0))
+            return -1;
+    }
+    return take_fd(&current);
+}
+
+int make_opaque(int dir, const char *name)
+{
+    AUTO_CLOSE int fd = open_beneath(dir, name, O_RDONLY | O_DIRECTORY);
+    return fd < 0 ? -1 : fsetxattr(fd, OPAQUE, "y", 1, 0);
+}
+
+bool is_opaque(int dir)
+{
+    char value;
+    return fgetxattr(dir, OPAQUE, &value, 1) == 1 && value == 'y';
 }
 
 int make_path(const char *path, mode_t mode)

@@ -23,6 +23,11 @@ int list_names(int dir, struct strv *names);
 
 /* Makes `path` and its parents below `dir`, following no link. Returns an O_PATH descriptor for it. */
 int make_beneath(int dir, const char *path, mode_t mode);
+/* The same with mode 755, giving what it makes to `owner` unless that is -1. The descriptor can be read. */
+int make_owned(int dir, const char *path, uid_t owner);
+/* Marks a directory so that an overlay shows nothing from the layers beneath it. */
+int make_opaque(int dir, const char *name);
+bool is_opaque(int dir);
 /* Makes an absolute path and its parents, following links as mkdir -p does. */
 int make_path(const char *path, mode_t mode);
 

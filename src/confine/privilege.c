@@ -47,25 +47,35 @@ int privilege_become(uid_t uid, gid_t gid)
     return 0;
 }
 
-int privilege_drop(void)
+static int keep_only(uint32_t kept)
 {
     /*
      * Only a holder of CAP_SETPCAP may shrink the bounding set. For anyone else it does not matter,
      * since no_new_privs keeps exec from granting anything.
      */
     unsigned long capability = 0;
-    while (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
+    while ((capability < 32 && kept >> capability & 1) || prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
         capability++;
     if (errno != EINVAL && errno != EPERM)
         return fail_errno("cannot empty the capability bounding set");
 
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
-    if (syscall(SYS_capset, &header, none) < 0)
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{.effective = kept, .permitted = kept}};
+    if (syscall(SYS_capset, &header, sets) < 0)
         return fail_errno("cannot drop capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno("cannot set no_new_privs");
     return 0;
+}
+
+int privilege_drop(void)
+{
+    return keep_only(0);
+}
+
+int privilege_drop_for_setup(void)
+{
+    return keep_only(1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER);
 }
 
 int privilege_become_helper(void)

@@ -17,5 +17,7 @@ int privilege_spare_id(unsigned wanted, unsigned *id);
 int privilege_become(uid_t uid, gid_t gid);
 /* Empties every capability set, and sets no_new_privs. */
 int privilege_drop(void);
+/* The same, but its own files' modes do not bind it, as they would not bind root. */
+int privilege_drop_for_setup(void);
 /* For a helper program: leaves root, drops everything, dies with its parent, and cannot be traced. */
 int privilege_become_helper(void);

@@ -16,6 +16,9 @@ enum seccomp_profile {
  */
 int seccomp_enforce(enum seccomp_profile profile);
 
+/* For a set-up, before its filter: changes of owner and of user succeed, and do nothing. */
+int seccomp_pretend_ownership(void);
+
 struct held_call {
     uint64_t id;
     uint64_t arguments[6];

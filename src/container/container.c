@@ -15,7 +15,7 @@
 /* The network namespace is the slowest to make, so the child does that while the supervisor works. */
 #define NAMESPACES (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS)
 
-void container_describe_layers(json_t *record, const struct role *role)
+void container_describe_layers(json_t *record, const struct role *role, bool is_setup)
 {
     static const char *const names[] = {
         "user_namespace",
@@ -39,7 +39,10 @@ void container_describe_layers(json_t *record, const struct role *role)
     json_t *layers = json_array(), *dropped = json_array();
     FOR_EACH (name, names) {
         bool prevents_nesting = streq(*name, "landlock") || streq(*name, "no_inner_namespaces");
-        json_array_append_new(prevents_nesting && role->choices[CHOICE_NESTED] ? dropped : layers,
+        bool prevents_setup = streq(*name, "non_root_user") || streq(*name, "no_capabilities") ||
+                              streq(*name, "read_only_system");
+        bool is_dropped = (prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup);
+        json_array_append_new(is_dropped ? dropped : layers,
                               json_string(*name));
     }
     if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ) {
@@ -63,15 +66,15 @@ static int write_map(pid_t pid, const char *file, unsigned inside, unsigned outs
     return write_setting(AT_FDCWD, path, line);
 }
 
-static int map_ids(const struct container *container)
+static int map_ids(const struct container *container, unsigned inside)
 {
     pid_t pid = container->init.pid;
     bool as_root = container->owner != (uid_t)-1;
     char setgroups[64];
     snprintf(setgroups, sizeof setgroups, "/proc/%d/setgroups", pid);
     if ((!as_root && write_setting(AT_FDCWD, setgroups, "deny") < 0) ||
-        write_map(pid, "uid_map", SANDBOX_ID, as_root ? container->owner : geteuid()) < 0 ||
-        write_map(pid, "gid_map", SANDBOX_ID, as_root ? container->owner : getegid()) < 0) {
+        write_map(pid, "uid_map", inside, as_root ? container->owner : geteuid()) < 0 ||
+        write_map(pid, "gid_map", inside, as_root ? container->owner : getegid()) < 0) {
         fail_errno("cannot map the sandbox's user");
         return container_explain_refusal();
     }
@@ -133,14 +136,14 @@ int container_start(struct container *container, const struct container_spec *sp
     }
     close_fd(&child_end);
     start_on_another_processor(container->init.pid);
-    return map_ids(container) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, NULL, 0);
+    return map_ids(container, container_inner_id(spec)) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, NULL, 0);
 }
 
 /*
  * The child of an ordinary user opens paths for itself. Root's child is a nobody who cannot, so root opens
  * them, and shifts their owner to that nobody with an idmapped mount.
  */
-int container_send_stage(struct container *container, int run)
+int container_send_stage(struct container *container, const struct layout *layout, int run)
 {
     bool as_root = container->owner != (uid_t)-1;
     AUTO_CLOSE int tree =
@@ -149,7 +152,11 @@ int container_send_stage(struct container *container, int run)
         fail_errno("cannot mount the run's directory");
         return fail_remedy("Root needs CAP_SYS_ADMIN for this. Without it, run cordon as an ordinary user.");
     }
-    return tell(container, CONTAINER_STAGE, 0, &tree, tree >= 0);
+    AUTO_CLOSE int pinned =
+        as_root && layout->tree ? open_tree(AT_FDCWD, layout->tree, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC) : -1;
+    if (as_root && layout->tree && pinned < 0)
+        return fail_errno("cannot mount %s", layout->tree);
+    return tell(container, CONTAINER_STAGE, 0, (int[]){tree, pinned}, (size_t)(tree >= 0) + (pinned >= 0));
 }
 
 static int exit_at_once(void *unused)
@@ -220,10 +227,10 @@ static int check_no_mounts_below(const char *path)
     return 0;
 }
 
-int container_open_view(struct container *container, const struct view *view, int *tree)
+int container_open_view(struct container *container, const struct layout *layout, const struct view *view, int *tree)
 {
     *tree = -1;
-    if (container->owner != (uid_t)-1 && view->kind != VIEW_SYSTEM) {
+    if (container->owner != (uid_t)-1 && (view->kind != VIEW_SYSTEM || layout->is_setup)) {
         if (view->kind >= VIEW_GRANT && check_no_mounts_below(view->path) < 0)
             return -1;
         *tree = open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);

@@ -17,7 +17,7 @@
 
 enum {
     CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
-    CONTAINER_STAGE,                     /* from root, with a mount of the run's directory */
+    CONTAINER_STAGE,                     /* from root, with mounts of the run's directory and of a snapshot's */
     CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
     CONTAINER_CGROUPS,                   /* descriptors: the entrances, if it is not in its groups yet */
     CONTAINER_LISTENER,                  /* value: a forwarded port's index; descriptor: its socket */
@@ -47,6 +47,11 @@ struct container_spec {
     uint64_t most_temporary, most_tasks; /* or UNLIMITED */
 };
 
+static inline unsigned container_inner_id(const struct container_spec *spec)
+{
+    return spec->layout->is_setup ? 0 : SANDBOX_ID;
+}
+
 struct container {
     struct process init;
     int channel;
@@ -66,9 +71,9 @@ struct container {
 
 /* The calling process must have one thread. */
 int container_start(struct container *container, const struct container_spec *spec);
-int container_send_stage(struct container *container, int run);
+int container_send_stage(struct container *container, const struct layout *layout, int run);
 /* Opens a view as the sandbox will have it, to be searched. `*tree` is for container_send_view. */
-int container_open_view(struct container *container, const struct view *view, int *tree);
+int container_open_view(struct container *container, const struct layout *layout, const struct view *view, int *tree);
 int container_send_view(struct container *container, int tree, bool masked);
 int container_send_cgroups(struct container *container, const struct cgroup *cgroup);
 /* Starts it off on this many processors. It can widen that again, so this is no bound by itself. */
@@ -79,6 +84,6 @@ int container_destroy(struct container *container);
 /* The name, in the run's directory, of the mask for the view at this index. */
 char *container_mask_name(size_t view);
 /* Sets a record's "layers", and "layers_dropped": those that the role does without. */
-void container_describe_layers(json_t *record, const struct role *role);
+void container_describe_layers(json_t *record, const struct role *role, bool is_setup);
 /* Adds a remedy to the last error, if this host restricts user namespaces. Returns -1. */
 int container_explain_refusal(void);

@@ -1,6 +1,6 @@
 #include "container/enter.h"
 
-#include "base/fd.h"
+#include "base/dir.h"
 #include "confine/landlock.h"
 #include "confine/privilege.h"
 #include "confine/seccomp.h"
@@ -59,8 +59,9 @@ static int enter_network(bool listening)
 static int take_identity(const struct entry *entry)
 {
     AUTO_MESSAGE struct message mapped;
+    unsigned id = container_inner_id(entry->spec);
     if (message_expect(entry->channel, CONTAINER_MAPPED, 0, &mapped) < 0 ||
-        (entry->as_root && privilege_become(SANDBOX_ID, SANDBOX_ID) < 0))
+        (entry->as_root && privilege_become(id, id) < 0))
         return -1;
     /*
      * After the change of user, which would clear it. If the supervisor died even earlier, the channel is
@@ -69,6 +70,25 @@ static int take_identity(const struct entry *entry)
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || sethostname(HOSTNAME, strlen(HOSTNAME)) < 0 ||
         setdomainname("", 0) < 0)
         return fail_errno("cannot take on the sandbox's identity");
+    return 0;
+}
+
+/* A rule for the root would reach into all that is mounted below it. */
+static int allow_snapshots_programs(const struct landlock *ruleset)
+{
+    static const char *const holders[] = {"home", "var"};
+    AUTO_CLOSE int root = open_directory(AT_FDCWD, "/");
+    AUTO_LISTING struct listing listing = {0};
+    if (root < 0 || listing_read(&listing, root) < 0)
+        return fail_errno("cannot list the snapshot's root");
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
+        AUTO_FREE char *path = xformat("/%s", entry->d_name);
+        bool is_wanted = entry->d_type != DT_LNK && !layout_is_reserved(path);
+        FOR_EACH (name, holders)
+            is_wanted &= !streq(entry->d_name, *name);
+        if (is_wanted && landlock_allow(ruleset, path, LANDLOCK_READ_EXECUTE) < 0)
+            return -1;
+    }
     return 0;
 }
 
@@ -86,7 +106,9 @@ static int restrict_files(const struct entry *entry)
         landlock_allow(&ruleset, "/proc", LANDLOCK_WRITE_EXISTING) < 0 ||
         ((!spec->read_only || entry->twin >= 0) && landlock_allow(&ruleset, SANDBOX_WORKSPACE, own) < 0))
         return -1;
-    if (layout_has_git(spec->layout) && landlock_allow(&ruleset, SANDBOX_GIT, own) < 0)
+    if ((layout_has_git(spec->layout) && landlock_allow(&ruleset, SANDBOX_GIT, own) < 0) ||
+        (spec->layout->is_setup && landlock_allow(&ruleset, "/", own) < 0) ||
+        (spec->layout->tree && spec->read_only && allow_snapshots_programs(&ruleset) < 0))
         return -1;
     FOR_EACH (path, writable)
         if (landlock_allow(&ruleset, *path, own) < 0)
@@ -166,7 +188,9 @@ static int enter(struct entry *entry)
     if (handed[READY_MOUNTS] < 0 || handed[READY_PROC] < 0 || handed[READY_TMP] < 0)
         return fail_errno("cannot open the sandbox for its supervisor");
     /* no_new_privs is what lets a process without capabilities apply the next two. */
-    if (privilege_drop() < 0 || (!entry->spec->nested && restrict_files(entry) < 0))
+    bool is_setup = entry->spec->layout->is_setup;
+    if ((is_setup ? privilege_drop_for_setup() : privilege_drop()) < 0 ||
+        (!entry->spec->nested && restrict_files(entry) < 0) || (is_setup && seccomp_pretend_ownership() < 0))
         return -1;
     handed[READY_ALLOCATIONS] = seccomp_enforce(entry->spec->nested ? SECCOMP_NESTING : SECCOMP_SANDBOX);
     if (handed[READY_ALLOCATIONS] < 0)

@@ -12,14 +12,47 @@ struct entry {
     int git_twin; /* likewise */
 };
 
+/* Only root can lend the host's system to a set-up. */
+static inline bool entry_may_set_up(const struct entry *entry, const struct view *view)
+{
+    return entry->spec->layout->is_setup && entry->as_root && view->kind == VIEW_SYSTEM;
+}
+
 _Noreturn void container_enter(struct entry *entry);
 
 /* Builds the root file system, and makes it the only one that this process has. */
 int rootfs_enter(struct entry *entry);
 /* Fills ./etc. */
 int etc_build(const char *gitconfig);
+int etc_write_gitconfig(int etc, const char *more);
+/* Mounts a snapshot's root, and makes it the current directory. */
+int pinned_root_mount(const struct entry *entry, int stage, int tree);
+int pinned_home_mount(int stage, int tree);
 /* Receives the run's directory and each view, and mounts them below the current directory. */
 int views_mount(struct entry *entry);
 
 /* Mounts the file `source` on a new, empty `target`. */
 int bind_file(const char *source, const char *target);
+
+/* The rest fail with errno. */
+#define MOUNT_PLAIN (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+/* A descriptor that overlayfs will accept, of a mount that root has handed over, or else of `path`. */
+int mount_reach(int *handed, const char *path);
+/* The place is made without following links, which an earlier run or a snapshot may have left. */
+int mount_attach(int tree, const char *path, bool is_directory, uint64_t attributes);
+
+/* Layers are named by descriptor, so that no character in a path can be taken for an option. */
+struct overlay {
+    struct buf lowers;
+    int dir;
+    const char *upper, *work; /* below `dir`; NULL for one that is only read */
+};
+
+/* From the top down. */
+void overlay_add_lower(struct overlay *overlay, int dir, const char *name);
+int overlay_mount(struct overlay *overlay);
+/* The same, making the upper and the work directory first. */
+int overlay_make_and_mount(struct overlay *overlay);
+/* Describes errno. */
+int overlay_failure(const char *path);

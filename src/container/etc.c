@@ -7,16 +7,13 @@
 
 #include <sys/mount.h>
 
-#define TEXT(macro) QUOTE(macro)
-#define QUOTE(word) #word
-#define IDS TEXT(SANDBOX_ID)
+
 
 static const char *const generated[][2] = {
     {"etc/passwd",
-     "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_USER ":x:" IDS ":" IDS "::" SANDBOX_HOME
-     ":/bin/bash\nnobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
-    {"etc/group", "root:x:0:\n" SANDBOX_USER ":x:" IDS ":\nnogroup:x:65534:\n"},
-    {"etc/hosts", "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n"},
+     "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_ACCOUNT "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
+    {"etc/group", "root:x:0:\n" SANDBOX_GROUP "nogroup:x:65534:\n"},
+    {"etc/hosts", SANDBOX_HOSTS},
     {"etc/hostname", "cordon\n"},
     {"etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n"},
 };
@@ -64,20 +61,28 @@ static int borrow(const char *name)
 }
 
 /* Debian keeps the settings of /usr/lib/jvm/java-17-openjdk-amd64 in /etc/java-17-openjdk. */
-static int borrow_for_java(void)
+void layout_list_borrowed(struct strv *names)
 {
+    FOR_EACH (name, borrowed)
+        strv_add(names, *name);
     AUTO_CLOSE int dir = open_directory(AT_FDCWD, "/usr/lib/jvm");
     AUTO_LISTING struct listing listing = {0};
     if (dir < 0 || listing_read(&listing, dir) < 0)
-        return 0;
+        return;
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
         if (entry->d_type != DT_DIR || !after_prefix(entry->d_name, "java-"))
             continue;
         AUTO_FREE char *name = xstrndup(entry->d_name, (size_t)(strrchr(entry->d_name, '-') - entry->d_name));
-        if (borrow(name) < 0 && errno != EEXIST)
-            return fail_errno("cannot mount /etc/%s", name);
+        strv_add_once(names, name);
     }
-    return 0;
+}
+
+int etc_write_gitconfig(int etc, const char *more)
+{
+    AUTO_FREE char *settings = xformat(GIT_SETTINGS "%s", more);
+    return create_file(etc, "gitconfig", 0444, settings, strlen(settings)) < 0
+               ? fail_errno("cannot write /etc/gitconfig")
+               : 0;
 }
 
 int etc_build(const char *gitconfig)
@@ -85,12 +90,11 @@ int etc_build(const char *gitconfig)
     FOR_EACH (file, generated)
         if (create_file(AT_FDCWD, (*file)[0], 0444, (*file)[1], strlen((*file)[1])) < 0)
             return fail_errno("cannot write /%s", (*file)[0]);
-    AUTO_FREE char *settings = xformat(GIT_SETTINGS "%s", gitconfig);
-    if (create_file(AT_FDCWD, "etc/gitconfig", 0444, settings, strlen(settings)) < 0)
-        return fail_errno("cannot write /etc/gitconfig");
-
-    FOR_EACH (name, borrowed)
+    AUTO_CLOSE int etc = open("etc", O_PATH | O_CLOEXEC);
+    AUTO_STRV struct strv names = {0};
+    layout_list_borrowed(&names);
+    STRV_FOR_EACH (name, &names)
         if (borrow(*name) < 0)
             return fail_errno("cannot mount /etc/%s", *name);
-    return borrow_for_java();
+    return etc_write_gitconfig(etc, gitconfig);
 }

@@ -11,6 +11,10 @@ void layout_init(struct layout *layout, const char *project)
 {
     *layout = (struct layout){0};
     layout_add_view(layout, project, VIEW_WORKSPACE, true);
+}
+
+void layout_add_system(struct layout *layout)
+{
     FOR_EACH (path, system_paths) {
         AUTO_FREE char *target = read_link(AT_FDCWD, *path);
         if (target)
@@ -128,7 +132,7 @@ static bool is_redundant(const struct layout *kept, const struct view *view)
 
 void layout_finish(struct layout *layout)
 {
-    struct layout kept = {0};
+    struct layout kept = {.tree = layout->tree, .is_setup = layout->is_setup, .has_home = layout->has_home};
     qsort(layout->views, layout->count, sizeof *layout->views, compare_views);
     for (const struct view *view = layout->views; view < layout->views + layout->count; view++)
         if (!is_redundant(&kept, view))

@@ -8,6 +8,9 @@
 #define SANDBOX_USER "agent"
 #define SANDBOX_HOME "/home/" SANDBOX_USER
 #define SANDBOX_ID 1000
+#define SANDBOX_ACCOUNT SANDBOX_USER ":x:1000:1000::" SANDBOX_HOME ":/bin/bash\n"
+#define SANDBOX_GROUP SANDBOX_USER ":x:1000:\n"
+#define SANDBOX_HOSTS "127.0.0.1 localhost cordon\n::1 localhost ip6-localhost\n"
 #define SANDBOX_OUT "/out"
 #define SANDBOX_IN "/in"
 #define SANDBOX_NOTES "/run/cordon" /* the files that cordon writes for the sandbox */
@@ -33,10 +36,15 @@ struct layout {
     struct view *views;
     size_t count;
     struct strv links; /* alternately a path and its target */
+
+    const char *tree; /* a snapshot's directory, or NULL */
+    bool is_setup;    /* the command is root inside, and can write all of the tree */
+    bool has_home;    /* the tree has files for the home */
 };
 
-/* Starts with the system's directories and the project. */
+/* Starts with the project. */
 void layout_init(struct layout *layout, const char *project);
+void layout_add_system(struct layout *layout);
 void layout_free(struct layout *layout);
 
 /*
@@ -55,5 +63,7 @@ bool layout_covers(const struct layout *layout, const char *path);
 bool layout_is_reserved(const char *path);
 /* Whether `path` is in one of the parts of the host's /etc that every sandbox has. */
 bool layout_borrows(const char *path);
+/* Adds those parts' names. */
+void layout_list_borrowed(struct strv *names);
 /* Drops what is redundant, and puts the workspace first and parents before children. */
 void layout_finish(struct layout *layout);

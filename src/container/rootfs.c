@@ -115,9 +115,11 @@ static int make_writable(const char *path)
 }
 
 /* Everything becomes read-only, and then the few exceptions are named. */
-static int seal(const struct container_spec *spec)
+static int seal(const struct entry *entry)
 {
-    static const char *const writable[] = {&SANDBOX_OUT[1], &SANDBOX_HOME[1], "proc", "dev/pts"};
+    const struct container_spec *spec = entry->spec;
+    const struct layout *layout = spec->layout;
+    const char *const writable[] = {&SANDBOX_OUT[1], layout->is_setup ? "." : &SANDBOX_HOME[1], "proc", "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
         return fail_errno("cannot make the system read-only");
@@ -126,6 +128,9 @@ static int seal(const struct container_spec *spec)
             return -1;
     FOR_EACH (path, scratch)
         if (make_writable(*path) < 0)
+            return -1;
+    for (const struct view *view = layout->views; view < layout->views + layout->count; view++)
+        if (entry_may_set_up(entry, view) && make_writable(view->path + 1) < 0)
             return -1;
     if (spec->read_only)
         return 0;
@@ -140,11 +145,11 @@ int rootfs_enter(struct entry *entry)
     if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 ||
         make_devices(entry->spec->nested) < 0)
         return container_explain_refusal();
-    if (etc_build(entry->spec->gitconfig) < 0 || write_notes(entry->spec->files) < 0 ||
+    if ((!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) || write_notes(entry->spec->files) < 0 ||
         views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);
-    if (seal(entry->spec) < 0)
+    if (seal(entry) < 0)
         return -1;
     /* The old root lands on top of the new one, and is then cut loose with all that was below it. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 || chdir("/") < 0)

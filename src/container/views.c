@@ -5,94 +5,68 @@
 #include "base/path.h"
 #include "workspace/stage.h"
 
-#include <stdio.h>
 #include <sys/mount.h>
 
-/* Returns a descriptor for `path` that overlayfs will accept: one on a mount in this namespace. */
-static int reach(struct message *handed, const char *path)
+struct sources {
+    int stage;
+    int tree; /* the snapshot's, or -1 */
+};
+
+static void add_lower_if_there(struct overlay *overlay, int dir, const char *name)
 {
-    if (handed->fd_count == 0)
-        return open(path, O_PATH | O_CLOEXEC);
-    /* It is parked in the old root, and goes when that does. Nothing needs /dev by its path any more. */
-    if (move_mount(handed->fds[0], "", AT_FDCWD, "/dev", MOVE_MOUNT_F_EMPTY_PATH) < 0)
-        return -1;
-    return take_fd(&handed->fds[0]);
+    if (dir >= 0 && faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        overlay_add_lower(overlay, dir, name);
 }
 
-/* Layers are named by descriptor, so that no character in a path can be taken for an option. */
-static int make_overlay(int stage, const char *mask, int lower, enum view_kind kind)
+/* Returns a mount of the view, with all that lies over it, or describes its error. */
+static int build_view(const struct entry *entry, const struct sources *from, size_t index, struct message *handed)
 {
-    bool writable = kind >= VIEW_GIT;
-    const char *within = kind == VIEW_GIT ? STAGE_GIT "/" : "";
-    AUTO_FREE char *layers = mask ? xformat("/proc/self/fd/%d/%s:/proc/self/fd/%d", stage, mask, lower)
-                                  : xformat("/proc/self/fd/%d", lower);
-    AUTO_FREE char *upper = xformat("/proc/self/fd/%d/%s" STAGE_UPPER, stage, within);
-    AUTO_FREE char *work = xformat("/proc/self/fd/%d/%s" STAGE_WORK, stage, within);
-    AUTO_CLOSE int context = fsopen("overlay", FSOPEN_CLOEXEC);
-    if (context < 0 || fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
-        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0)
-        return -1;
-    /* Without "volatile", unmounting would flush the whole file system that holds the state directory. */
-    if (writable && (fsconfig(context, FSCONFIG_SET_STRING, "upperdir", upper, 0) < 0 ||
-                     fsconfig(context, FSCONFIG_SET_STRING, "workdir", work, 0) < 0 ||
-                     fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0))
-        return -1;
-    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-        return -1;
-    return fsmount(context, FSMOUNT_CLOEXEC, 0);
+    const struct view *view = &entry->spec->layout->views[index];
+    int *given = handed->fd_count ? &handed->fds[0] : NULL;
+    AUTO_FREE char *mask = container_mask_name(index);
+    AUTO_FREE char *pinned = xformat(LAYER_HOST "%s", view->path);
+    AUTO_FREE char *upper = path_join(STAGE_SYSTEM, pinned);
+    AUTO_FREE char *work = xformat(STAGE_SYSTEM "/work-%zu", index);
+    struct overlay overlay = {.dir = from->stage};
+    if (handed->value)
+        overlay_add_lower(&overlay, from->stage, mask);
+    if (view->kind == VIEW_SYSTEM)
+        add_lower_if_there(&overlay, from->tree, pinned);
+    if (view->kind == VIEW_WORKSPACE && from->tree >= 0) {
+        add_lower_if_there(&overlay, from->stage, STAGE_CURRENT);
+        overlay_add_lower(&overlay, from->tree, LAYER_WORKSPACE);
+    }
+    bool is_set_up = entry_may_set_up(entry, view);
+    if (view->kind >= VIEW_GIT || is_set_up) {
+        overlay.upper = is_set_up ? upper : view->kind == VIEW_GIT ? STAGE_GIT_UPPER : STAGE_UPPER;
+        overlay.work = is_set_up ? work : view->kind == VIEW_GIT ? STAGE_GIT "/" STAGE_WORK : STAGE_WORK;
+    } else if (!overlay.lowers.length) {
+        int tree = given ? take_fd(given)
+                         : open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+        return tree < 0 ? fail_errno("cannot mount %s", view->path) : tree;
+    }
+    AUTO_CLOSE int lower = mount_reach(given, view->path);
+    overlay_add_lower(&overlay, lower, "");
+    int tree = lower < 0 ? -1 : is_set_up ? overlay_make_and_mount(&overlay) : overlay_mount(&overlay);
+    return tree < 0 ? overlay_failure(view->path) : tree;
 }
 
-static int overlay_failure(const struct view *view)
-{
-    fail_errno("cannot lay an overlay over %s", view->path);
-    if (errno == ENODEV)
-        return fail_remedy("Load the kernel's overlay file system: sudo modprobe overlay");
-    return fail_remedy(
-        "No other file system may be mounted below it. The state directory must be on a local file "
-        "system with extended attributes, and not on an overlay or NFS: set CORDON_STATE_DIR.");
-}
-
-/* The place is made without following links, since an earlier run may have left one in the home. */
-static int attach(int tree, const char *path, bool is_directory)
-{
-    AUTO_FREE char *parent = path_parent(path);
-    AUTO_CLOSE int dir = make_beneath(AT_FDCWD, parent, 0755);
-    const char *name = path_name(path);
-    if (dir < 0 || ((is_directory ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG | 0444, 0)) < 0 &&
-                    errno != EEXIST))
-        return -1;
-    AUTO_CLOSE int place = open_beneath(dir, name, O_PATH);
-    struct mount_attr plain = {.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV, .propagation = MS_PRIVATE};
-    if (place < 0 || mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &plain, sizeof plain) < 0)
-        return -1;
-    return move_mount(tree, "", place, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
-}
-
-static int mount_view(struct entry *entry, int stage, size_t index)
+static int mount_view(struct entry *entry, const struct sources *from, size_t index)
 {
     const struct view *view = &entry->spec->layout->views[index];
     AUTO_MESSAGE struct message handed;
     if (message_expect(entry->channel, CONTAINER_VIEW, 0, &handed) < 0)
         return -1;
-    bool is_workspace = view->kind == VIEW_WORKSPACE;
-    AUTO_CLOSE int tree = -1;
-    if (is_workspace && entry->spec->is_copy) {
-        tree = open_tree(stage, STAGE_UPPER, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    } else if (handed.value || view->kind >= VIEW_GIT) {
-        AUTO_FREE char *mask = handed.value ? container_mask_name(index) : NULL;
-        AUTO_CLOSE int lower = reach(&handed, view->path);
-        tree = lower < 0 ? -1 : make_overlay(stage, mask, lower, view->kind);
-        if (tree < 0)
-            return overlay_failure(view);
-    } else {
-        tree = handed.fd_count
-                   ? take_fd(&handed.fds[0])
-                   : open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
-    }
-    if (tree < 0 || attach(tree, view_place(view), view->is_directory) < 0)
+    bool is_workspace = view->kind == VIEW_WORKSPACE, is_copy = is_workspace && entry->spec->is_copy;
+    AUTO_CLOSE int tree = is_copy ? open_tree(from->stage, STAGE_UPPER, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)
+                                  : build_view(entry, from, index, &handed);
+    if (tree < 0 && !is_copy)
+        return -1;
+    if (tree < 0 || mount_attach(tree, view_place(view), view->is_directory, MOUNT_PLAIN) < 0)
         return fail_errno("cannot mount %s", view->path);
     int *twin = is_workspace ? &entry->twin : &entry->git_twin;
-    if (view->kind >= VIEW_GIT && handed.value && entry->spec->read_only &&
+    bool may_hide = handed.value || (is_workspace && from->tree >= 0);
+    if (view->kind >= VIEW_GIT && may_hide && entry->spec->read_only &&
         (*twin = open_tree(tree, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH)) < 0)
         return fail_errno("cannot mount %s a second time", view->path);
     return 0;
@@ -100,22 +74,37 @@ static int mount_view(struct entry *entry, int stage, size_t index)
 
 static int mount_from_stage(int stage, const char *name, const char *path)
 {
-    AUTO_CLOSE int tree = stage < 0 ? -1 : open_tree(stage, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    return tree < 0 || attach(tree, path, true) < 0 ? fail_errno("cannot mount the sandbox's %s", path) : 0;
+    AUTO_CLOSE int tree = open_tree(stage, name, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    return tree < 0 || mount_attach(tree, path, true, MOUNT_PLAIN) < 0
+               ? fail_errno("cannot mount the sandbox's %s", path)
+               : 0;
+}
+
+static int mount_home(const struct layout *layout, const struct sources *from)
+{
+    if (layout->is_setup) /* it is part of the root, and so of the snapshot */
+        return 0;
+    return layout->has_home ? pinned_home_mount(from->stage, from->tree)
+                            : mount_from_stage(from->stage, STAGE_HOME, SANDBOX_HOME);
 }
 
 int views_mount(struct entry *entry)
 {
+    const struct layout *layout = entry->spec->layout;
     AUTO_MESSAGE struct message handed;
     if (message_expect(entry->channel, CONTAINER_STAGE, 0, &handed) < 0)
         return -1;
-    AUTO_CLOSE int stage = reach(&handed, entry->spec->stage);
-    if (mount_from_stage(stage, STAGE_HOME, SANDBOX_HOME) < 0 ||
+    AUTO_CLOSE int stage = mount_reach(handed.fd_count ? &handed.fds[0] : NULL, entry->spec->stage);
+    AUTO_CLOSE int tree = layout->tree ? mount_reach(handed.fd_count ? &handed.fds[1] : NULL, layout->tree) : -1;
+    const struct sources from = {stage, tree};
+    if (stage < 0 || (layout->tree && tree < 0))
+        return fail_errno("cannot open the %s", stage < 0 ? "run's directory" : "snapshot");
+    if ((layout->tree && pinned_root_mount(entry, stage, tree) < 0) || mount_home(layout, &from) < 0 ||
         mount_from_stage(stage, STAGE_OUT, SANDBOX_OUT) < 0 ||
         (entry->spec->has_inputs && mount_from_stage(stage, STAGE_IN, SANDBOX_IN) < 0))
         return -1;
-    for (size_t i = 0; i < entry->spec->layout->count; i++)
-        if (mount_view(entry, stage, i) < 0)
+    for (size_t i = 0; i < layout->count; i++)
+        if (mount_view(entry, &from, i) < 0)
             return -1;
     return 0;
 }

@@ -1,13 +1,26 @@
 #include "gate/errand.h"
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "record/terms.h"
 #include "run/run.h"
+#include "snapshot/choice.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+
+/* Among them are the key files that the run's policy named. Git's settings are cleaned, not hidden. */
+static void hide_as_before(struct policy *policy, const json_t *record)
+{
+    AUTO_STRV struct strv hidden = {0};
+    AUTO_FREE char *project = json_get_bytes(record, "project");
+    json_get_strv(record, "hidden", &hidden);
+    STRV_FOR_EACH (path, &hidden)
+        if (project && !after_prefix(*path, ".git") && !strstr(*path, "/.git"))
+            strv_take(&policy->key_files, path_join(project, *path));
+}
 
 static int build_policy(struct policy *policy, const char *name, const struct record *record)
 {
@@ -27,6 +40,7 @@ static int build_policy(struct policy *policy, const char *name, const struct re
     strv_add_all(&role->env, &terms.env);
     json_object_update(role->origins, terms.origins);
     json_get_strv(json, "hide", &role->hide);
+    hide_as_before(policy, json);
     FOR_EACH (limit, limits)
         role->limits.of[*limit] = amount_from_json(
             *limit, json_object_get(json_object_get(json, "limits"), limit_table[*limit].name));
@@ -34,6 +48,13 @@ static int build_policy(struct policy *policy, const char *name, const struct re
         role->choices[CHOICE_WORKSPACE] = terms.choices[CHOICE_WORKSPACE];
     role_choose(role, CHOICE_GATE, "none", "the gate");
     return role_choose(role, CHOICE_ISOLATION, json_get_text_or_empty(json, "isolation"), "the gate");
+}
+
+/* Checks see the environment that the run had, with the project as it is now. */
+static int stand_on_snapshot(struct run_options *options, const struct errand *errand, const struct review *review)
+{
+    const char *id = json_get_text(review->record.json, "snapshot");
+    return id && streq(errand->role, "checks") ? snapshot_reuse(options, review->state, id) : 0;
 }
 
 static _Noreturn void be_supervisor(const struct errand *errand, const struct review *review, int report)
@@ -45,7 +66,7 @@ static _Noreturn void be_supervisor(const struct errand *errand, const struct re
         .project = {review->project, ""}, .command = errand->command, .given = errand->given, .quiet = true};
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         fail_errno("cannot start a sandbox");
-    else if (build_policy(&options.policy, errand->role, &review->record) == 0)
+    else if (build_policy(&options.policy, errand->role, &review->record) == 0 && stand_on_snapshot(&options, errand, review) == 0)
         status = run_execute(&options, &record);
     if (status < 0)
         error_print();

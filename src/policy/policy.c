@@ -76,6 +76,7 @@ void policy_free(struct policy *policy)
     free(policy->models);
     role_free(&policy->role);
     role_free(&policy->ceiling);
+    environment_free(&policy->environment);
     free(policy->file);
     strv_free(&policy->roles);
     strv_free(&policy->host_files);

@@ -5,10 +5,11 @@
 #pragma once
 
 #include "policy/api.h"
-#include "policy/role.h"
+#include "policy/environment.h"
 
 #define CEILING_FILE "/etc/cordon/policy.yaml"
 #define PROJECT_POLICY "cordon.yaml"
+#define PROJECT_LOCK "cordon.lock"
 #define PROXY_PORT 28787 /* on the sandbox's loopback */
 
 /* In these, `fixed` means that the ceiling set it, and no later layer may change it. */
@@ -55,6 +56,7 @@ struct policy {
     struct role role;
     struct role ceiling; /* what has no origin there is not bounded */
     bool has_ceiling;
+    struct environment environment;
 
     char *file;
     struct strv roles;                    /* that the file names */

@@ -44,6 +44,7 @@ int profile_find(struct profile *profile, const char *command)
     static const struct field fields[] = {
         {"version", read_version, 0, true},
         {"api", read_api, offsetof(struct profile, api), true},
+        {"package", read_text, offsetof(struct profile, package), false},
         {"env", read_variables, offsetof(struct profile, env), false},
         {"briefing", read_home_path, offsetof(struct profile, briefing), false},
         {"files", read_files, offsetof(struct profile, files), false},
@@ -82,6 +83,7 @@ void profile_free(struct profile *profile)
 {
     free(profile->name);
     free(profile->briefing);
+    free(profile->package);
     strv_free(&profile->env);
     strv_free(&profile->files);
     *profile = (struct profile){0};

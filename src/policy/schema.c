@@ -22,11 +22,13 @@ int check_not_fixed(const struct node *value, bool fixed)
 static int read_defaults(const struct node *value, void *target)
 {
     struct policy *policy = target;
-    if (reading_of(value)->source->is_ceiling)
-        return read_role(value, &policy->ceiling);
-    if (read_role(value, &policy->role) < 0)
+    struct role *role = reading_of(value)->source->is_ceiling ? &policy->ceiling : &policy->role;
+    if (read_role(value, role) < 0)
         return -1;
-    role_take_definition(&policy->role);
+    STRV_FOR_EACH (pattern, &role->hide)
+        strv_add_once(&policy->environment.hide, *pattern);
+    if (role == &policy->role)
+        role_take_definition(role);
     return 0;
 }
 
@@ -110,7 +112,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
         {"roles", read_roles, 0, false},
         {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},
         {"audit", read_audit, 0, false},
-        {"environment", NULL, 0, false},
+        {"environment", read_environment, offsetof(struct policy, environment), false},
         {"services", NULL, 0, false},
         {"flows", NULL, 0, false},
     };

@@ -32,7 +32,14 @@ int read_command(const struct node *value, void *target);
 /* For a `struct key_source`. */
 int read_key(const struct node *value, void *target);
 
+/* Adds paths' patterns to `list`. `verb` says, for an error, what they are to do. */
+int read_patterns(const struct node *value, const char *verb, struct strv *list);
+/* For a `struct environment`. */
+int read_environment(const struct node *value, void *target);
+
 /* For a `struct role`. */
+int read_limits(const struct node *value, void *target);
+int read_role_variables(const struct node *value, void *target);
 int read_role(const struct node *value, void *role);
 int read_network(const struct node *value, void *target);
 int read_ports(const struct node *value, void *target);

@@ -69,7 +69,7 @@ static int read_models(const struct node *value, void *target)
     return 0;
 }
 
-static int read_limits(const struct node *value, void *target)
+int read_limits(const struct node *value, void *target)
 {
     struct role *role = target;
     if (node_expect(value, NODE_MAP) < 0)
@@ -105,7 +105,7 @@ static int read_grants(const struct node *value, void *target)
     return 0;
 }
 
-static int read_path_patterns(const struct node *value, struct role *role, const char *key, struct strv *list)
+int read_patterns(const struct node *value, const char *verb, struct strv *list)
 {
     AUTO_STRV struct strv patterns = {0};
     if (read_texts(value, &patterns) < 0)
@@ -124,10 +124,18 @@ static int read_path_patterns(const struct node *value, struct role *role, const
             return node_fail(value->children[i],
                              "'%s' would %s nothing: a pattern starts from the top of the "
                              "project or of a grant, and its parts are joined by '/'",
-                             text, key);
+                             text, verb);
         strv_add_once(list, text);
-        note(role, key, text, value->children[i]);
     }
+    return 0;
+}
+
+static int read_path_patterns(const struct node *value, struct role *role, const char *key, struct strv *list)
+{
+    if (read_patterns(value, key, list) < 0)
+        return -1;
+    for (size_t i = 0; i < value->count; i++)
+        note(role, key, value->children[i]->text, value->children[i]);
     return 0;
 }
 
@@ -141,7 +149,7 @@ static int read_protected(const struct node *value, void *role)
     return read_path_patterns(value, role, "protect", &((struct role *)role)->protect);
 }
 
-static int read_environment(const struct node *value, void *target)
+int read_role_variables(const struct node *value, void *target)
 {
     struct role *role = target;
     if (read_variables(value, &role->env) < 0)
@@ -174,7 +182,7 @@ int read_role(const struct node *value, void *role)
         {"limits", read_limits, 0, false},
         {"read", read_grants, 0, false},
         {"hide", read_hidden, 0, false},
-        {"env", read_environment, 0, false},
+        {"env", read_role_variables, 0, false},
         {"network", read_network, 0, false},
         {"ports", read_ports, 0, false},
         {"instructions", read_instructions, 0, false},

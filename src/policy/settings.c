@@ -156,6 +156,28 @@ static void add_shared(json_t *list, const struct policy *policy)
         add(list, "audit.command", command, policy->audit_origins.command);
 }
 
+static void add_environment(json_t *list, const struct environment *environment)
+{
+    const char *origin = environment->is_set ? role_origin(&environment->role, "gate", NULL) : NULL;
+    if (!origin)
+        return;
+    const struct base *base = &environment->base;
+    AUTO_FREE char *name = xformat("%s %s", base_kind_names[base->kind], base->path ?: base->name ?: "");
+    add(list, "environment.base", base->name ? name : "host", origin);
+    RULES_FOR_EACH (rule, &environment->role.network) {
+        AUTO_FREE char *text = rule_describe(rule, true);
+        add(list, "environment.network", text, rule->origin);
+    }
+    STRV_FOR_EACH (assignment, &environment->role.env)
+        add(list, "environment.env", *assignment, origin);
+    for (size_t i = 0; i < environment->step_count; i++)
+        add(list, "environment.setup", environment->steps[i].command, origin);
+    STRV_FOR_EACH (agent, &environment->agents)
+        add(list, "environment.agents", *agent, origin);
+    STRV_FOR_EACH (test, &environment->tests)
+        add(list, "environment.test", *test, origin);
+}
+
 json_t *policy_settings(const struct policy *policy)
 {
     const struct role *role = &policy->role;
@@ -176,5 +198,6 @@ json_t *policy_settings(const struct policy *policy)
     add_limits(list, role);
     add_items(list, role, "instructions", &role->instructions);
     add_shared(list, policy);
+    add_environment(list, &policy->environment);
     return list;
 }

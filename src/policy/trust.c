@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-#define LOCK_FILE "cordon.lock"
+
 #define MOST_PINNED_BYTES ((size_t)16 << 20)
 
 void trust_set_free(struct trust_set *set)
@@ -104,8 +104,8 @@ int trust_gather(struct trust_set *set, const char *project)
     if (policy_start(&policy, "default") < 0 || add_file(set, project, PROJECT_POLICY) < 0 ||
         read_policy(&policy, set, project, &names) < 0)
         return -1;
-    if (exists(project, LOCK_FILE))
-        strv_add_once(&names, LOCK_FILE);
+    if (exists(project, PROJECT_LOCK))
+        strv_add_once(&names, PROJECT_LOCK);
     STRV_FOR_EACH (name, &names)
         if (!trust_set_find(set, *name) && add_file(set, project, *name) < 0)
             return fail_context("what the policy names in the project is trusted with it");
@@ -213,6 +213,38 @@ static int check_none_is_missed(const char *state, const char *project)
     return 0;
 }
 
+static char *own_lock_path(const char *state, const char *project, const struct buf *text)
+{
+    AUTO_FREE char *both = xformat("%s %s", digest_of(text->data, text->length).text, project);
+    return xformat("%s/trust/lock-%s", state, digest_of(both, strlen(both)).text + strlen(DIGEST_PREFIX));
+}
+
+int trust_own_lock(const char *state, const char *project, const struct buf *text)
+{
+    AUTO_FREE char *path = own_lock_path(state, project, text);
+    AUTO_FREE char *store = path_parent(path);
+    return make_path(store, 0700) < 0 || (create_file(AT_FDCWD, path, 0400, "", 0) < 0 && errno != EEXIST)
+               ? fail_errno("cannot write in %s", store)
+               : 0;
+}
+
+/* Without a lock, a policy that has an environment runs nothing, so its removal lifts no restriction. */
+static int check_lock(const struct trust_set *accepted, const char *state, const char *project)
+{
+    AUTO_TRUST_SET struct trust_set now = {0};
+    const struct trusted_file *known = trust_set_find(accepted, PROJECT_LOCK);
+    if (!exists(project, PROJECT_LOCK))
+        return 0;
+    if (add_file(&now, project, PROJECT_LOCK) < 0)
+        return -1;
+    AUTO_FREE char *own = own_lock_path(state, project, &now.files->text);
+    if (trusted_file_equal(known, now.files) || access(own, F_OK) == 0)
+        return 0;
+    return distrust(project, PROJECT_LOCK,
+                    known ? "is not trusted: it has changed since you accepted it"
+                          : "is not trusted: it is new since you accepted the policy");
+}
+
 int policy_read_trusted(struct policy *policy, const char *state, const char *project)
 {
     AUTO_TRUST_SET struct trust_set accepted = {0};
@@ -226,14 +258,14 @@ int policy_read_trusted(struct policy *policy, const char *state, const char *pr
         return check_none_is_missed(state, project);
     for (size_t i = 0; i < accepted.count; i++) {
         const char *name = accepted.files[i].path;
+        if (streq(name, PROJECT_LOCK))
+            continue;
         if (!exists(project, name)) /* that would lift its restrictions */
             return distrust(project, name, "was trusted, and is gone");
         if (add_file(&now, project, name) < 0)
             return -1;
-        if (!trusted_file_equal(&now.files[i], &accepted.files[i]))
+        if (!trusted_file_equal(&now.files[now.count - 1], &accepted.files[i]))
             return distrust(project, name, "is not trusted: it has changed since you accepted it");
     }
-    if (!trust_set_find(&accepted, LOCK_FILE) && exists(project, LOCK_FILE))
-        return distrust(project, LOCK_FILE, "is not trusted: it is new since you accepted the policy");
-    return read_policy(policy, &accepted, project, NULL);
+    return check_lock(&accepted, state, project) < 0 ? -1 : read_policy(policy, &accepted, project, NULL);
 }

@@ -4,6 +4,7 @@
  *
  *   trust/PROJECT.json    {"format": 1, "project": ..., "copies": DIGEST, "files": [PATH...]}
  *   trust/DIGEST/PATH     the accepted files. They stay, since a run's later acts may need its collector
+ *   trust/lock-DIGEST     empty. It says that this user's `prepare` wrote that lock for that project
  *
  * `state` is the state directory's path. Functions describe their errors.
  */
@@ -36,6 +37,9 @@ const struct trusted_file *trust_set_find(const struct trust_set *set, const cha
 /* Either may be NULL. */
 bool trusted_file_equal(const struct trusted_file *a, const struct trusted_file *b);
 void trust_set_free(struct trust_set *set);
+
+/* Before `prepare` writes a lock. */
+int trust_own_lock(const char *state, const char *project, const struct buf *text);
 
 /* Reads the project's policy, if it has one. Refuses unless it is just what was accepted. */
 int policy_read_trusted(struct policy *policy, const char *state, const char *project);

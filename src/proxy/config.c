@@ -101,6 +101,9 @@ int config_load(int fd)
             limit, json_object_get(json_object_get(json, "limits"), limit_table[limit].name));
 
     json_get_strv(json, "features", &config.features);
+    json_t *replies = json_object_get(json_object_get(json, "downloads"), "replies");
+    config.downloads.are_cached = replies != NULL;
+    config.downloads.replies = json_is_object(replies) ? json_incref(replies) : NULL;
     config.has_request_hooks = json_is_true(json_object_get(json, "request_hooks"));
     if (json_array_size(json_object_get(json, "models")) && load_prices() < 0)
         return -1;

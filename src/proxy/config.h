@@ -39,6 +39,10 @@ struct config {
     struct strv features;
     json_t *prices; /* cordon's own */
     bool has_request_hooks;
+    struct {
+        bool are_cached; /* so every request is read */
+        json_t *replies; /* by key, if they come from the cache and nothing goes out; else NULL */
+    } downloads;
     struct strv secrets;
     struct trust trust;
 };

@@ -68,7 +68,8 @@ static int confine(void)
 {
     struct landlock ruleset;
     if (privilege_become_helper() < 0 || landlock_start(&ruleset, true) < 0 || allow_reading(&ruleset) < 0 ||
-        allow_ports(&ruleset) < 0)
+        (config.downloads.replies ? landlock_allow_fd(&ruleset, PROXY_CACHE_FD, LANDLOCK_READ)
+                                  : allow_ports(&ruleset)) < 0)
         return -1;
     return landlock_enforce(&ruleset) < 0 ? -1 : seccomp_enforce(SECCOMP_PROXY);
 }
@@ -94,7 +95,7 @@ static void on_supervisor(evutil_socket_t fd, short what, void *unused)
 static int offer_authority(void)
 {
     AUTO_BUF struct buf pem = {0};
-    bool needed = false;
+    bool needed = config.downloads.are_cached;
     RULES_FOR_EACH (rule, &config.rules)
         needed |= rule_inspects(rule);
     if (!needed || authority_create(&pem) < 0)

@@ -13,6 +13,8 @@ enum {
     PROXY_CHANNEL_FD = 3,
     PROXY_CONFIG_FD,
     PROXY_GAUGES_FD, /* a struct proxy_gauges, to be mapped */
+    PROXY_SPOOL_FD, /* during `prepare`: a file to append downloads to */
+    PROXY_CACHE_FD, /* during `prepare --offline`: the directory that has them */
 };
 
 enum {
@@ -83,6 +85,19 @@ struct proxy_report {
     char address[48]; /* that was connected to */
     char path[256];   /* without the query */
     char reason[512]; /* why it was refused, or failed; else empty */
+};
+
+enum spool_kind {
+    SPOOL_HEAD, /* JSON: the request's key, method and url, and the reply's status and headers */
+    SPOOL_PIECE,
+    SPOOL_END,
+    SPOOL_REPLAYED, /* by itself. JSON: a download that was served from the cache */
+};
+
+/* The spool is a run of these, each followed by its bytes. Downloads overlap, and are told apart by number. */
+struct spool_frame {
+    uint32_t kind, number;
+    uint64_t length;
 };
 
 /* What changes too often for messages, and must still be known if the proxy is killed. */

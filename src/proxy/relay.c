@@ -25,6 +25,7 @@ struct relay {
     struct scrubber scrubber;
     bool head_passed, chunks_down, keep_alive;
 
+    struct download *download;
     struct inference *inference;
     bool is_filtered; /* the reply goes through the inference */
     bool was_abandoned;
@@ -34,6 +35,7 @@ static void relay_free(void *work)
 {
     struct relay *relay = work;
     inference_close(relay->inference);
+    download_close(relay->download);
     dial_free(&relay->dial);
     stream_close(relay->server);
     buf_free(&relay->head);
@@ -114,6 +116,8 @@ static int pass_head(struct client *client, struct relay *relay)
     const struct strv *secrets = relay->scrubber.secrets;
     if (secrets && reply->stage != HTTP_COMPLETE && is_encoded(reply))
         return fail("it compressed its reply unasked, and that cannot be searched for the credential");
+    if (download_on_head(relay->download, reply, secrets) < 0)
+        return -1;
     bool has_length = reply->has_length && !relay->is_filtered;
     relay->chunks_down = !reply->has_no_body && !has_length && !request->is_http_1_0;
     relay->keep_alive = request->keep_alive && request->stage == HTTP_COMPLETE;
@@ -137,16 +141,19 @@ static int pass_head(struct client *client, struct relay *relay)
     return 0;
 }
 
-static void pass_body(struct client *client, struct relay *relay)
+static int pass_body(struct client *client, struct relay *relay)
 {
     struct buf *body = &relay->reply.body;
     bool is_last = relay->reply.stage == HTTP_COMPLETE;
     scrubber_feed(&relay->scrubber, body, is_last);
+    if (download_on_body(relay->download, body, is_last) < 0)
+        return -1;
     if (body->length)
         write_piece(client->stream, body->data, body->length, relay->chunks_down);
     if (is_last && relay->chunks_down)
         write_piece(client->stream, "", 0, true);
     buf_free(body);
+    return 0;
 }
 
 static void expect_reply(const struct client *client, struct relay *relay)
@@ -253,9 +260,8 @@ static enum step receive_reply(struct client *client, struct relay *relay)
         relay->is_filtered = inference_on_head(relay->inference, reply);
     if (relay->is_filtered)
         return filter_body(client, relay);
-    if (!relay->head_passed && pass_head(client, relay) < 0)
+    if ((!relay->head_passed && pass_head(client, relay) < 0) || pass_body(client, relay) < 0)
         return client_fail(client, false);
-    pass_body(client, relay);
     return reply->stage == HTTP_COMPLETE ? finish(client, relay) : STEP_AGAIN;
 }
 
@@ -342,6 +348,7 @@ enum step relay_start(struct client *client, const struct relay_order *order)
     bool handed_over = dial_hands_over(&order->to), is_whole = request->stage == HTTP_COMPLETE;
     relay->to = order->to;
     relay->inference = order->inference;
+    relay->download = order->download;
     relay->chunks_up = request->is_chunked && !is_whole;
     relay->scrubber.secrets = order->has_secret ? &config.secrets : NULL;
 

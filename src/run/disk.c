@@ -80,6 +80,8 @@ static void walk_files(struct disk_meter *meter, uint64_t space, uint64_t limit)
     add_directory(&walk, meter->run, STAGE_UPPER, 0);
     add_directory(&walk, meter->run, STAGE_GIT, 0);
     add_directory(&walk, meter->run, STAGE_HOME, 0);
+    add_directory(&walk, meter->run, STAGE_SYSTEM "/" LAYER_ROOT, 0);
+    add_directory(&walk, meter->run, STAGE_SYSTEM "/" LAYER_HOST, 0);
     add_directory(&walk, meter->run, STAGE_OUT, 0);
     if (meter->proc >= 0 && fstat(meter->tmp, &tmp) == 0) {
         struct nameless nameless = census_nameless(meter->proc, tmp.st_dev, suspicious);

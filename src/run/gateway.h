@@ -46,7 +46,8 @@ int gateway_react(struct gateway *gateway, struct message *message, struct traff
 /* Afterwards gateway_react yields the proxy's last reports. */
 void gateway_stop(struct gateway *gateway);
 
-uint64_t gateway_transcript_size(const struct gateway *gateway);
+/* What the proxy has written to the disk. */
+uint64_t gateway_stored(const struct gateway *gateway);
 /* Once the proxy is dead: {bytes, kept, digest}, or NULL if there is no transcript. */
 json_t *gateway_seal_transcript(struct gateway *gateway);
 uint64_t gateway_uploaded(const struct gateway *gateway);

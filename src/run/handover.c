@@ -1,7 +1,7 @@
 /* Preparing the workspace and each view, with its secrets hidden, and handing them to the sandbox. */
 #include "run/run.h"
 
-#include "base/fd.h"
+#include "base/dir.h"
 #include "base/path.h"
 #include "workspace/copy.h"
 #include "workspace/stage.h"
@@ -44,6 +44,11 @@ static int prepare_stage(struct run *run, int project)
         (run->options->from && go_on_from_earlier(run, project) < 0))
         return -1;
     uid_t owner = run->container.owner;
+    const struct layout *layout = &run->sight.layout;
+    bool has_overlays = layout->is_setup || layout->has_home;
+    AUTO_CLOSE int system = has_overlays ? make_owned(run->record.dir, STAGE_SYSTEM, owner) : -1;
+    if (has_overlays && system < 0)
+        return fail_errno("cannot make the run's " STAGE_SYSTEM " directory");
     if (run->profile.briefing &&
         stage_add_to_home(run->record.dir, run->profile.briefing, run->briefing, true, owner) < 0)
         return -1;
@@ -60,17 +65,18 @@ static int prepare_stage(struct run *run, int project)
             return fail_context("cannot take the results of run %s", input->record.id.text);
         record_unlock(&input->record);
     }
-    return container_send_stage(&run->container, run->record.dir);
+    return container_send_stage(&run->container, layout, run->record.dir);
 }
 
-static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask)
+static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask, struct mask *noted)
 {
     static struct inventory_writer inventory;
     if (view->kind != VIEW_WORKSPACE)
         return sight_scan(&run->sight, view, root, NULL, mask);
     if (inventory_begin(&inventory, run->record.dir, STAGE_INVENTORY) < 0)
         return fail_errno("cannot list the project's files");
-    if (sight_scan(&run->sight, view, root, &inventory, mask) < 0)
+    if ((run->options->ground.tree ? ground_mask_workspace(run, root, &inventory, mask, noted)
+                                   : sight_scan(&run->sight, view, root, &inventory, mask)) < 0)
         return -1;
     return inventory_end(&inventory) < 0 ? fail_errno("cannot list the project's files") : 0;
 }
@@ -97,14 +103,28 @@ static int link_git(const struct run *run, const struct view *view, struct mask 
     return view->kind == VIEW_GIT ? git_link_redirect_common(&run->sight.git, &places, trees, mask) : 0;
 }
 
+static int copy_workspace(const struct run *run, int project, struct mask *mask)
+{
+    const char *tree = run->options->ground.tree;
+    AUTO_FREE char *path = tree ? path_join(tree, LAYER_WORKSPACE) : NULL;
+    AUTO_CLOSE int pinned = tree ? open_directory(AT_FDCWD, path) : -1;
+    AUTO_CLOSE int current = open_directory(run->record.dir, STAGE_CURRENT);
+    if (tree && pinned < 0)
+        return fail_errno("cannot open %s", path);
+    return copy_project(&(struct copy_input){run->record.dir, project, run->container.owner, mask,
+                                             run->limits.of[LIMIT_DISK], {current, pinned},
+                                             tree ? ground_passes : NULL});
+}
+
 static int hand_over_view(struct run *run, size_t index, struct strv *linked_trees)
 {
     const struct view *view = &run->sight.layout.views[index];
     AUTO_CLOSE int tree = -1;
-    AUTO_CLOSE int root = container_open_view(&run->container, view, &tree);
+    AUTO_CLOSE int root = container_open_view(&run->container, &run->sight.layout, view, &tree);
     AUTO_MASK struct mask mask = {0};
+    AUTO_MASK struct mask noted = {0};
     if (root < 0 || (view->kind == VIEW_WORKSPACE && prepare_stage(run, root) < 0) ||
-        (view->is_directory && scan_view(run, view, root, &mask) < 0) ||
+        (view->is_directory && scan_view(run, view, root, &mask, &noted) < 0) ||
         link_git(run, view, &mask, linked_trees) < 0)
         return -1;
     /* A grant is always seen through an overlay, where a host's socket leads nowhere. */
@@ -114,13 +134,13 @@ static int hand_over_view(struct run *run, size_t index, struct strv *linked_tre
         return -1;
     if (view->kind == VIEW_WORKSPACE &&
         run->options->policy.role.choices[CHOICE_WORKSPACE] == WORKSPACE_COPY &&
-        copy_project(&(struct copy_input){run->record.dir, root, run->container.owner, &mask,
-                                          run->limits.of[LIMIT_DISK]}) < 0)
+        copy_workspace(run, root, &mask) < 0)
         return -1;
     if (container_send_view(&run->container, tree, masked) < 0)
         return -1;
-    if (masked && view->kind == VIEW_WORKSPACE)
-        note_hidden(run, &mask, root);
+    const struct mask *secret = run->options->ground.tree ? &noted : &mask;
+    if (view->kind == VIEW_WORKSPACE && !mask_is_empty(secret))
+        note_hidden(run, secret, root);
     return 0;
 }
 

@@ -132,7 +132,7 @@ static json_t *first_record(const struct run *run, const json_t *policy)
                              "principal", run->principal, "capability", role_choice(role, CHOICE_CAPABILITY),
                              "isolation", role_choice(role, CHOICE_ISOLATION), "accelerator", "gate",
                              role_choice(role, CHOICE_GATE), "inputs", inputs_to_json(run));
-    container_describe_layers(json, role);
+    container_describe_layers(json, role, options->ground.is_setup);
     json_set_strv(json, "hide", &role->hide);
     json_set_bytes(json, "policy_file", options->policy.file);
     set_policy_paths(json, options);
@@ -148,6 +148,11 @@ static json_t *first_record(const struct run *run, const json_t *policy)
                                      "policy_digest", digest_of(text.data, text.length).text, "hidden"));
     FOR_EACH (key, unknown)
         json_object_set_new(json, *key, json_null());
+    if (options->ground.snapshot) {
+        json_set_text(json, "snapshot", options->ground.snapshot);
+        json_set_strv(json, "drift", &options->ground.drift);
+        json_set_number(json, "checked_ns", options->ground.checked_at);
+    }
     return json;
 }
 
@@ -155,7 +160,7 @@ static int log_start(struct run *run, json_t *policy)
 {
     static const char *const keys[] = {
         "command", "command_hex", "project",       "directory",  "name",   "role",  "isolation",   "gate",
-        "from",    "limits",      "policy_digest", "capability", "inputs", "terms", "policy_paths"};
+        "from",    "limits",      "policy_digest", "capability", "inputs", "terms", "policy_paths", "snapshot", "drift"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));
@@ -171,7 +176,7 @@ static int register_run(struct run *run)
     if (run->record.json)
         return 0;
     if ((options->name && index_set_name(&run->state, options->name, id) < 0) ||
-        index_add(&run->state, id, options->given ? "" : options->project.path) < 0)
+        index_add(&run->state, id, options->given || options->is_step ? "" : options->project.path) < 0)
         return -1;
     run->record.dir = state_make_run(&run->state, id);
     if (run->record.dir < 0)

@@ -28,12 +28,13 @@ static int plan_environment(struct run *run)
         if (strv_variable(&run->options->policy.role.env, *name))
             return fail("%s cannot be set: it names the run's principal", *name);
     FOR_EACH (name, inherited)
-        if (getenv(*name))
+        if (getenv(*name) && !run->options->is_step)
             strv_set_variable(env, *name, getenv(*name));
     strv_set_variable(env, "HOME", SANDBOX_HOME);
     strv_set_variable(env, "USER", SANDBOX_USER);
     strv_set_variable(env, "LOGNAME", SANDBOX_USER);
-    strv_set_variable(env, "SHELL", "/bin/bash");
+    if (!strv_variable(env, "SHELL"))
+        strv_set_variable(env, "SHELL", "/bin/bash");
     strv_set_variable(env, "PWD", run->job.directory.items[0]);
     strv_set_variable(env, "CORDON_RUN", run->record.id.text);
     strv_set_variable(env, "CORDON_ROLE", run->options->policy.role.name);
@@ -188,7 +189,8 @@ int run_plan(struct run *run)
     run->briefing = run_briefing(run);
     strv_add_all(&run->job.argv, &options->command);
     strv_take(&run->job.directory, path_join(SANDBOX_WORKSPACE, options->project.subdirectory));
-    run->sight = (struct sight){.policy = policy, .project = options->project.path, .state = run->state.path};
+    run->sight = (struct sight){.policy = policy, .project = options->project.path, .state = run->state.path, .ground = &options->ground};
+    run->gateway.routes.downloads = options->downloads;
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
         sight_plan(&run->sight, &options->command, &run->job.env) < 0)
         return -1;

@@ -67,10 +67,15 @@ void run_print_banner(const struct run *run)
     AUTO_FREE char *network = describe_network(role);
     size_t hidden = json_array_size(json_object_get(run->record.json, "hidden"));
     AUTO_FREE char *secrets = hidden ? xformat("; %zu secret%s hidden", hidden, plural(hidden)) : xstrdup("");
-    say("run %s: role %s, isolation %s%s, network %s, gate %s%s", run->record.id.text, role->name,
+    const struct ground *ground = &run->options->ground;
+    AUTO_FREE char *snapshot = ground->snapshot
+                                   ? xformat(", snapshot %.12s%s", ground->snapshot + strlen(DIGEST_PREFIX),
+                                             ground->drift.count ? " (drifted)" : "")
+                                   : xstrdup("");
+    say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s", run->record.id.text, role->name,
         role_choice(role, CHOICE_ISOLATION),
         role->choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "", network,
-        role_choice(role, CHOICE_GATE), secrets);
+        role_choice(role, CHOICE_GATE), snapshot, secrets);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)
@@ -139,6 +144,8 @@ static void describe_next_run(const struct run *run, struct buf *text)
         strv_add(&words, "--limit");
         strv_take(&words, xformat("%s=%s", row->name, units_format_word(row->unit, 2 * allowed ?: 1).text));
     }
+    if (run->options->ground.drift.count)
+        strv_add(&words, "--current-files");
     AUTO_FREE char *start = text_shell_command(&words);
     AUTO_FREE char *command = text_shell_command(&run->options->command);
     buf_printf(text, "\nGo on with: %s -- %s", start,
@@ -169,7 +176,7 @@ void run_print_summary(const struct run *run)
     if (began)
         describe_usage(run, &text);
     describe_changes(run, &text);
-    if (ending->outcome == OUTCOME_LIMIT)
+    if (ending->outcome == OUTCOME_LIMIT && !run->options->is_step)
         describe_next_run(run, &text);
     say("%s", text.data);
 }

@@ -98,6 +98,8 @@ static int finish_record(struct run *run)
     if (transcript)
         json_object_set_new(output, TRANSCRIPT_FILE, transcript);
     run_last_hooks(run);
+    if (run->options->is_step && ground_harvest(run) < 0)
+        demote(run);
     record_ending(run);
     if (record_lock(&run->record) < 0 || settle_log_end(&run->audit, json_incref(output)) < 0) {
         demote(run);

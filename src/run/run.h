@@ -27,6 +27,10 @@ struct run_options {
     struct strv command;
     const char *name, *from;
     const struct changeset *given; /* by the gate, to start from. Such a run is never a project's latest */
+    struct ground ground;
+    bool is_step;        /* of `prepare`. It is no project's latest either, and keeps no changes */
+    const char *results; /* see struct step */
+    const struct download_source *downloads; /* or NULL */
     struct strv inputs;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;

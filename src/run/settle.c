@@ -37,7 +37,8 @@ static int capture(struct audit *audit)
     struct capture_input input = {
         .run = record->dir,
         .project = project ?: "",
-        .started = json_get_number(record->json, "started_ns"),
+        .started = json_get_number(record->json, "checked_ns") ?: json_get_number(record->json, "started_ns"),
+        .is_pinned = json_get_text(record->json, "snapshot") != NULL,
         .masked = &hidden,
         .conflicts = &conflicts,
     };

@@ -112,7 +112,16 @@ static void add_git_directory(struct sight *sight, const struct strv *homes)
 int sight_plan(struct sight *sight, const struct strv *command, struct strv *env)
 {
     const struct policy *policy = sight->policy;
+    const struct ground *ground = sight->ground ?: &(struct ground){0};
+    bool is_on_host = !ground->tree || ground->is_on_host;
     layout_init(&sight->layout, sight->project);
+    sight->layout.tree = ground->tree;
+    sight->layout.is_setup = ground->is_setup;
+    sight->layout.has_home = ground->has_home;
+    if (is_on_host)
+        layout_add_system(&sight->layout);
+    if (ground->is_on_host && access(PACKAGE_DATABASE, F_OK) == 0)
+        layout_add_view(&sight->layout, PACKAGE_DATABASE, VIEW_SYSTEM, true);
     if (layout_covers(&sight->layout, sight->state)) {
         fail("the state directory %s is among the system's files, which every sandbox can read",
              sight->state);
@@ -130,12 +139,14 @@ int sight_plan(struct sight *sight, const struct strv *command, struct strv *env
     STRV_FOR_EACH (path, &policy->role.read)
         if (add_grant(sight, *path, &homes) < 0)
             return fail_context("%s", role_origin(&policy->role, "read", *path));
-    toolchains_add(&(struct toolchain_search){&sight->layout, sight->project, &homes, env},
-                   command->items[0]);
-    if (uses_host_path(sight->project, command))
+    if (is_on_host)
+        toolchains_add(&(struct toolchain_search){&sight->layout, sight->project, &homes, env}, command->items[0]);
+    ground_add_variables(ground, env);
+    if (!ground->is_setup && uses_host_path(sight->project, command))
         layout_add_link(&sight->layout, sight->project, SANDBOX_WORKSPACE);
     layout_finish(&sight->layout);
-    add_git_directory(sight, &homes);
+    if (!ground->tree || ground->sees_git)
+        add_git_directory(sight, &homes);
     return 0;
 }
 

@@ -194,7 +194,7 @@ static void measure(struct loop *loop)
     struct run *run = loop->run;
     struct meter *meter = &run->meter;
     uint64_t now = clock_now();
-    meter->logs = run->audit.head.bytes + gateway_transcript_size(&run->gateway);
+    meter->logs = run->audit.head.bytes + gateway_stored(&run->gateway);
     run_heed_proxy(run, false);
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);

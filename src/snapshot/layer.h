@@ -13,16 +13,15 @@
  */
 #pragma once
 
-#include "base/buf.h"
+#include "workspace/stage.h"
 
-#include <sys/types.h>
+#define LAYER_DEEPEST 256
 
-#define LAYER_ROOT "root"
-#define LAYER_WORKSPACE "workspace"
-#define LAYER_HOST "host"
-
-/* Brings what a sandbox left into that form. `owner` is -1, or the id to give what is made. */
+/* Brings what a sandbox left into that form. */
 int layer_tidy(const char *layer);
+/* `owner` is -1, or the id to give what is made. */
 int layer_merge(const char *layer, const char *tree, uid_t owner);
 /* Gives a tree what every sandbox needs of it: its parts, the agent's account, and names for loopback. */
 int tree_furnish(const char *tree, uid_t owner);
+/* Makes its workspace hide the project beneath it. An archive does not carry this. */
+int tree_cover_project(const char *tree);

@@ -18,7 +18,7 @@
 #include "workspace/ignore.h"
 #include "workspace/inventory.h"
 
-#include <sys/xattr.h>
+
 
 enum {
     DEEPEST = 256,
@@ -150,11 +150,7 @@ static int record_entry(struct capture *capture, const struct level *level, cons
     return stale < 0 ? -1 : 0;
 }
 
-static bool is_opaque(int dir)
-{
-    char value;
-    return fgetxattr(dir, "user.overlay.opaque", &value, 1) == 1 && value == 'y';
-}
+
 
 /* These return 1 if something of the project's stays in place although the sandbox deleted it. */
 static int walk(struct capture *capture, const struct level *level);
@@ -219,6 +215,10 @@ static int compare(struct capture *capture, const struct level *level, const cha
                                                       : WITHHELD_NOT;
     if (!upper && (!lower || masked || level->depth > DEEPEST))
         return lower != NULL;
+    /* On a snapshot, the sandbox never saw what git ignores in the project. */
+    if (!upper && !withheld && capture->input->is_pinned &&
+        was_there_at_start(capture, inventory_hash_path(capture->path.data)) <= 0)
+        return 1;
     if (!upper && withheld)
         return record_entry(capture, level, name, NULL, withheld) < 0 ? -1 : 1;
     enum withheld dropped = upper ? reason_to_drop(capture, level, upper) : WITHHELD_NOT;

@@ -19,6 +19,7 @@ struct copy {
     const struct copy_input *input;
     struct inventory_writer baseline;
     uint64_t bytes;
+    struct strv deleted; /* by an earlier run, so that no lower layer brings them back */
 };
 
 struct entry {
@@ -126,8 +127,13 @@ static int copy_entry(struct copy *copy, struct entry *entry)
     bool is_new = entry->to >= 0 && !has_earlier;
     if (has_earlier && S_ISCHR(earlier.st_mode) && unlinkat(entry->to, entry->name, 0) < 0)
         return fail_errno("cannot delete %s", entry->path);
-    if (strv_sorted_contains(&copy->input->mask->hidden, entry->path))
+    const struct copy_input *input = copy->input;
+    bool is_covered = input->passes && entry->from == input->project && !input->passes(entry->name);
+    if (strv_sorted_contains(&input->mask->hidden, entry->path) || is_covered ||
+        strv_contains(&copy->deleted, entry->path))
         return 0;
+    if (has_earlier && S_ISCHR(earlier.st_mode) && input->passes)
+        strv_add(&copy->deleted, entry->path);
     if (fstatat(entry->from, entry->name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
         return failure_to_read(entry);
 
@@ -185,8 +191,12 @@ int copy_project(const struct copy_input *input)
     if (upper < 0 || inventory_begin(&copy.baseline, input->run, STAGE_UNFINISHED_BASELINE) < 0)
         return fail_errno("cannot begin to copy the project");
     strv_sort(&input->mask->hidden);
-    int result =
-        copy_entries(&copy, input->project, upper, &(struct entry){.path = "", .hash = INVENTORY_ROOT});
+    const struct entry top = {.path = "", .hash = INVENTORY_ROOT};
+    int result = 0;
+    for (size_t i = 0; input->passes && i < COUNT(input->layers) && result == 0; i++)
+        result = input->layers[i] < 0 ? 0 : copy_entries(&copy, input->layers[i], upper, &top);
+    result = result ?: copy_entries(&copy, input->project, upper, &top);
+    strv_free(&copy.deleted);
     if (result == 0 && wait_for_next_tick(copy.baseline.fd) < 0)
         result = fail_errno("cannot read the file system's clock");
     bool is_written = inventory_end(&copy.baseline) == 0;

@@ -17,6 +17,9 @@ struct copy_input {
     uid_t owner; /* -1, or the id to give it */
     struct mask *mask;
     uint64_t most_bytes;
+    /* On a snapshot: the layers over the project, topmost first, and which of its own names show. */
+    int layers[2];
+    bool (*passes)(const char *name);
 };
 
 /* Copies the project, as the mask shows it, around what stage_restore left. Describes its error. */

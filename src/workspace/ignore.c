@@ -12,7 +12,7 @@ enum {
 };
 
 /* One for each directory from the project's top down to a change. */
-struct level {
+struct ignore_level {
     char *path;
     struct strv patterns;
     bool is_ignored;
@@ -20,11 +20,7 @@ struct level {
     struct git_index index;
 };
 
-struct walk {
-    int project;
-    struct level *levels;
-    size_t depth;
-};
+
 
 static void add_patterns(struct strv *patterns, int dir, const char *name)
 {
@@ -58,13 +54,13 @@ static bool matches(const char *pattern, const char *below, bool is_directory)
 
 /* Of the deepest level's entry. The last pattern that matches decides, and nothing comes back out of an
  * ignored directory. */
-static bool is_ignored(const struct walk *walk, const char *path, bool is_directory)
+static bool is_ignored(const struct ignore_rules *walk, const char *path, bool is_directory)
 {
-    const struct level *parent = &walk->levels[walk->depth - 1];
+    const struct ignore_level *parent = &walk->levels[walk->depth - 1];
     if (parent->repository == SIZE_MAX || parent->is_ignored)
         return parent->is_ignored;
     for (size_t i = walk->depth; i-- > parent->repository;) {
-        const struct level *level = &walk->levels[i];
+        const struct ignore_level *level = &walk->levels[i];
         for (size_t n = level->patterns.count; n-- > 0;) {
             const char *pattern = level->patterns.items[n];
             if (matches(pattern + (*pattern == '!'), path + strlen(level->path) + (i > 0), is_directory))
@@ -74,9 +70,9 @@ static bool is_ignored(const struct walk *walk, const char *path, bool is_direct
     return false;
 }
 
-static void descend(struct walk *walk, char *path)
+static void descend(struct ignore_rules *walk, char *path)
 {
-    struct level level = {.path = path,
+    struct ignore_level level = {.path = path,
                           .repository = walk->depth ? walk->levels[walk->depth - 1].repository : SIZE_MAX};
     AUTO_CLOSE int dir = open_beneath(walk->project, path, O_PATH | O_DIRECTORY);
     level.is_ignored = walk->depth && is_ignored(walk, path, true);
@@ -94,18 +90,18 @@ static void descend(struct walk *walk, char *path)
     *APPEND(walk->levels, walk->depth) = level;
 }
 
-static void ascend(struct walk *walk)
+static void ascend(struct ignore_rules *walk)
 {
-    struct level *level = &walk->levels[--walk->depth];
+    struct ignore_level *level = &walk->levels[--walk->depth];
     free(level->path);
     strv_free(&level->patterns);
     git_index_free(&level->index);
 }
 
-static bool may_be_tracked(struct walk *walk, const char *path)
+static bool may_be_tracked(struct ignore_rules *walk, const char *path)
 {
     size_t at = walk->levels[walk->depth - 1].repository;
-    struct level *top = &walk->levels[at];
+    struct ignore_level *top = &walk->levels[at];
     if (!top->index.is_loaded) {
         AUTO_CLOSE int dir = open_beneath(walk->project, top->path, O_PATH | O_DIRECTORY);
         git_index_load(&top->index, dir);
@@ -113,24 +109,29 @@ static bool may_be_tracked(struct walk *walk, const char *path)
     return git_index_may_have(&top->index, path + strlen(top->path) + (at > 0));
 }
 
+bool ignore_rules_cover(struct ignore_rules *walk, const char *path, bool is_directory)
+{
+    if (walk->depth == 0)
+        descend(walk, xstrdup(""));
+    while (walk->depth > 1 && !*(path_below(path, walk->levels[walk->depth - 1].path) ?: ""))
+        ascend(walk);
+    for (const char *slash; (slash = strchr(path + strlen(walk->levels[walk->depth - 1].path) + 1, '/'));)
+        descend(walk, xstrndup(path, (size_t)(slash - path)));
+    return is_ignored(walk, path, is_directory) && !may_be_tracked(walk, path);
+}
+
+void ignore_rules_free(struct ignore_rules *walk)
+{
+    while (walk->depth)
+        ascend(walk);
+    free(walk->levels);
+}
+
 void ignore_mark(struct changeset *set, int project)
 {
-    struct walk walk = {.project = project};
-    for (struct change *change = set->changes; set->count && change < set->changes + set->count; change++) {
-        if (change->withheld)
-            continue;
-        if (walk.depth == 0)
-            descend(&walk, xstrdup(""));
-        while (walk.depth > 1 && !*(path_below(change->path, walk.levels[walk.depth - 1].path) ?: ""))
-            ascend(&walk);
-        for (const char *slash;
-             (slash = strchr(change->path + strlen(walk.levels[walk.depth - 1].path) + 1, '/'));)
-            descend(&walk, xstrndup(change->path, (size_t)(slash - change->path)));
-        bool is_directory = (change->new.type ?: change->old.type) == ENTRY_DIRECTORY;
+    AUTO_IGNORE_RULES struct ignore_rules rules = {.project = project};
+    for (struct change *change = set->changes; set->count && change < set->changes + set->count; change++)
         change->ignored =
-            is_ignored(&walk, change->path, is_directory) && !may_be_tracked(&walk, change->path);
-    }
-    while (walk.depth)
-        ascend(&walk);
-    free(walk.levels);
+            !change->withheld &&
+            ignore_rules_cover(&rules, change->path, (change->new.type ?: change->old.type) == ENTRY_DIRECTORY);
 }

@@ -65,9 +65,9 @@ static int make_parents(struct layer *layer, const char *path)
 /* The layer's entries stand in front of the host's, so they must look the same. */
 static int copy_attributes(const struct layer *layer, const char *path)
 {
-    struct stat real;
-    if (fstatat(layer->root, path, &real, 0) < 0)
-        return errno == ENOENT ? 0 : -1;
+    struct stat real = {.st_mode = S_IFDIR | 0755}; /* for what only a snapshot has */
+    if (fstatat(layer->root, path, &real, 0) < 0 && errno != ENOENT && errno != ENOTDIR)
+        return -1;
     const struct timespec times[] = {real.st_atim, real.st_mtim};
     if (layer->owner != (uid_t)-1 && fchownat(layer->fd, path, layer->owner, layer->owner, 0) < 0)
         return -1;

@@ -173,15 +173,17 @@ static int walk(struct scan *scan, int dir, uint64_t hash, int depth)
 
         /* Through an overlay a host's socket or FIFO is dead anyway; a plain mount needs them gone. */
         bool is_channel = entry->d_type == DT_SOCK || entry->d_type == DT_FIFO;
+        bool is_users = !scan->options->only_patterns;
         if (is_left_out(scan, name, depth)) {
             hide(scan, name);
-        } else if (is_secret(dir, name, entry->d_type) || matches_a_pattern(scan, name, entry->d_type) ||
+        } else if ((is_users && is_secret(dir, name, entry->d_type)) || matches_a_pattern(scan, name, entry->d_type) ||
                    (is_channel && scan->options->depth > 0)) {
             hide(scan, name);
             if (entry->d_type == DT_LNK)
                 hide_link_target(scan, name);
         } else if (entry->d_type != DT_DIR) {
-            look_at_file(scan, dir, name);
+            if (is_users)
+                look_at_file(scan, dir, name);
         } else if (descend(scan, dir, name, own_hash, depth) < 0) {
             return -1;
         }

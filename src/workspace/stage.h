@@ -10,6 +10,8 @@
 #define STAGE_WORK "work"   /* the overlay's scratch space */
 #define STAGE_GIT "git"     /* an upper and a work for a git directory outside the project */
 #define STAGE_GIT_UPPER STAGE_GIT "/" STAGE_UPPER
+#define STAGE_CURRENT "current" /* see run/ground.h */
+#define STAGE_SYSTEM "system"   /* what the overlays of a snapshot's root and home need */
 #define STAGE_HOME "home"
 #define STAGE_OUT "out"
 #define STAGE_IN "in"
@@ -18,6 +20,11 @@
 #define STAGE_UNFINISHED_BASELINE STAGE_BASELINE ".part"
 #define STAGE_SOCKET "exec.socket"
 #define STAGE_MASK_PREFIX "mask-"
+
+/* The parts of a snapshot; see snapshot/layer.h. */
+#define LAYER_ROOT "root"
+#define LAYER_WORKSPACE "workspace"
+#define LAYER_HOST "host"
 
 /* Makes the directories. `owner` is -1, or the id to give them. */
 int stage_create(int run, int project, uid_t owner);
@@ -45,6 +52,7 @@ struct capture_input {
     const char *project;
     uint64_t started;                      /* wall clock */
     const struct strv *masked, *conflicts; /* sorted */
+    bool is_pinned;
 };
 
 /* Makes and stores the changeset. Every process of the sandbox must be dead. It can be tried again. */

@@ -111,3 +111,29 @@ int tree_copy(struct tree_copy *copy, int from, const char *name, int to)
     AUTO_CLOSE int top = open_directory(from, name);
     return top < 0 ? -1 : copy_entries(copy, &(struct place){top, to, "", 0});
 }
+
+int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_time)
+{
+    const char *name;
+    struct stat status;
+    AUTO_CLOSE int source_dir = open_parent(from, path, &name);
+    AUTO_FREE char *parent = xstrndup(path, (size_t)(path_name(path) - path));
+    AUTO_CLOSE int dir = make_owned(to, parent, owner);
+    if (source_dir < 0 || dir < 0 || fstatat(source_dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (S_ISLNK(status.st_mode)) {
+        AUTO_FREE char *text = read_link(source_dir, name);
+        if (!text || symlinkat(text, dir, name) < 0)
+            return -1;
+    } else {
+        AUTO_CLOSE int source = open_regular(source_dir, name, &status);
+        AUTO_CLOSE int target = source < 0 ? -1 : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        if (target < 0 || tree_copy_contents(source, target, status.st_size) < 0 ||
+            fchmod(target, (status.st_mode & 0777) | 0400) < 0)
+            return -1;
+    }
+    const struct timespec times[] = {status.st_atim, status.st_mtim};
+    return fchownat(dir, name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0
+               ? -1
+               : utimensat(dir, name, keep_time ? times : NULL, AT_SYMLINK_NOFOLLOW);
+}

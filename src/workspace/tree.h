@@ -24,3 +24,5 @@ struct tree_copy {
 int tree_copy(struct tree_copy *copy, int from, const char *name, int to);
 /* Copies an open file into an empty one. Holes stay holes. Fails with errno. */
 int tree_copy_contents(int from, int to, off_t size);
+/* Copies one file or link to the same path below `to`, making its directories. Fails with errno. */
+int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_time);

@@ -15,6 +15,11 @@ static bool is_the_proxy(const struct endpoint *endpoint)
     return endpoint->port == PROXY_PORT && host_is_loopback(&endpoint->host);
 }
 
+static bool is_read(const struct endpoint *endpoint)
+{
+    return config.downloads.are_cached || rules_inspect(&config.rules, endpoint);
+}
+
 static const struct rule_extras *extras_of(const struct rule *rule)
 {
     return &config.extras[rule - config.rules.items];
@@ -53,7 +58,7 @@ static enum step look_inside(struct client *client)
                    : STEP_WAIT;
     if (progress == PROGRESS_DONE && !is_tls)
         return client_finish(client, true);
-    if (progress == PROGRESS_DONE && !rules_inspect(&config.rules, &client->bound))
+    if (progress == PROGRESS_DONE && !is_read(&client->bound))
         progress = fail("a tunnel to port %u carries only plain HTTP", client->bound.port);
     SSL *tls = progress == PROGRESS_DONE ? authority_impersonate(&client->bound.host) : NULL;
     if (!tls)
@@ -83,7 +88,7 @@ static enum step on_connect(struct client *client)
             return client_refuse(client, 403, denial);
         /* On port 80, the Host header plays the part that the TLS server name does on 443. */
         struct destination to = destination_for(rule, &target, false);
-        if (!rules_inspect(&config.rules, &target) && target.port != url_usual_port(false))
+        if (!is_read(&target) && target.port != url_usual_port(false))
             return tunnel_start(client, &to,
                                 rules_ask(&config.rules, &(struct question){.endpoint = &target}));
     }
@@ -132,16 +137,20 @@ static enum step relay_by_rule(struct client *client, const struct rule *rule,
     const char *replaced = rule->credential.header;
     AUTO_FREE char *target =
         xformat("%s%s%s", question->path, request->query ? "?" : "", request->query ?: "");
+    AUTO_FREE char *url = config.downloads.are_cached ? url_format(question->tls, question->endpoint, target) : NULL;
+    if (config.downloads.replies)
+        return download_replay(client, url);
     AUTO_BUF struct buf headers = {0};
     struct relay_order order = {.to = destination_for(rule, question->endpoint, question->tls),
                                 .target = target,
                                 .headers = &headers,
+ .download = url ? download_open(request, url) : NULL,
                                 .ask = rules_ask(&config.rules, question)};
     order.has_secret = gets_a_secret(&order.to);
     for (size_t i = 0; i < request->headers.count; i += 2) {
         const char *name = request->headers.items[i];
         if (relay_passes(request, name, order.has_secret) && !(replaced && streq(name, replaced)) &&
-            !(rule_inspects(rule) && http_is_override_header(name)))
+            !(rule_inspects(rule) && http_is_override_header(name)) && !(url && download_refuses_header(name)))
             http_add_header(&headers, name, request->headers.items[i + 1]);
     }
     if (replaced)
@@ -189,7 +198,7 @@ enum step egress_dispatch(struct client *client)
         return client_refuse(client, 426, DENIAL_OTHER);
     }
     /* A verdict is on all of it. */
-    if (request->stage != HTTP_COMPLETE && (config.has_request_hooks || rules_ask(&config.rules, &question)))
+    if (request->stage != HTTP_COMPLETE && (config.has_request_hooks || config.downloads.are_cached || rules_ask(&config.rules, &question)))
         return client_read_body(client, egress_dispatch);
     return relay_by_rule(client, rule, &question);
 }

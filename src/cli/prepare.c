@@ -1,0 +1,53 @@
+#include "cli/layers.h"
+
+#include "base/units.h"
+#include "snapshot/prepare.h"
+
+#include <stdio.h>
+
+static const struct option_row options[] = {
+    {"policy", "FILE", "Use this policy, and not the project's cordon.yaml", false},
+    {"locked", NULL, "Build what cordon.lock pins, and fail if anything differs", false},
+    {"offline", NULL, "Use no network: downloads come from the cache", false},
+    {"rebuild", NULL, "Run every step, even one that is unchanged", false},
+    {"verbose", NULL, "Show each step's output", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static void print_report(const json_t *report)
+{
+    printf("Snapshot %.12s %s (%s). " PROJECT_LOCK " %s.\n", json_get_text(report, "snapshot") + strlen(DIGEST_PREFIX),
+           json_is_true(json_object_get(report, "reused")) ? "is up to date" : "is ready", units_format(UNIT_SIZE, json_get_number(report, "bytes")).text,
+           json_is_true(json_object_get(report, "lock_changed")) ? "was written; review it, and commit it" : "is unchanged");
+}
+
+static int run(const struct arguments *arguments)
+{
+    static struct preparation preparation; /* each step's process refers to it until it exits */
+    static struct project project;
+    static struct state state;
+    preparation = (struct preparation){.state = &state,
+                                       .offline = argument(arguments, "offline") != NULL,
+                                       .locked = argument(arguments, "locked") != NULL,
+                                       .rebuild = argument(arguments, "rebuild") != NULL,
+                                       .verbose = argument(arguments, "verbose") != NULL};
+    if (open_project(&project, &state) < 0 || policy_start(&preparation.policy, SETUP_ROLE) < 0 ||
+        layers_add(&preparation.policy, arguments, project.path, NULL) < 0)
+        return -1;
+    if (!preparation.policy.environment.is_set) {
+        fail("there is nothing to prepare: %s", preparation.policy.file ? "the policy has no 'environment'" : "the project has no policy");
+        return fail_remedy("Give " PROJECT_POLICY " a section such as: environment: {setup: [make], test: [make test]}");
+    }
+    preparation.project = project.path;
+    json_auto_t *report = prepare(&preparation);
+    if (report && argument(arguments, "json"))
+        json_print(report);
+    else if (report)
+        print_report(report);
+    return report ? 0 : -1;
+}
+
+const struct command command_prepare = {
+    "prepare", "", "Build the policy's environment into a snapshot, and pin it in cordon.lock", options, 0, 0, run,
+};

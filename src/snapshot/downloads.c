@@ -1,0 +1,160 @@
+#include "snapshot/downloads.h"
+
+#include "base/dir.h"
+#include "base/error.h"
+#include "proxy/protocol.h"
+#include "snapshot/store.h"
+
+#include <stdio.h>
+
+#define SHA_PREFIX "sha256:"
+
+enum {
+    MOST_OPEN = 4096,
+    LONGEST_FRAME = 1 << 20,
+};
+
+struct sha_text {
+    char hex[2 * crypto_hash_sha256_BYTES + 1];
+};
+
+struct arrival {
+    uint32_t number;
+    json_t *facts;
+    int fd;
+    crypto_hash_sha256_state hash;
+};
+
+struct intake {
+    int cache;
+    json_t *list;
+    struct arrival *open;
+    size_t count;
+};
+
+static struct sha_text sha_finish(crypto_hash_sha256_state *state)
+{
+    unsigned char raw[crypto_hash_sha256_BYTES];
+    struct sha_text text;
+    crypto_hash_sha256_final(state, raw);
+    sodium_bin2hex(text.hex, sizeof text.hex, raw, sizeof raw);
+    return text;
+}
+
+int downloads_open(const struct state *state)
+{
+    AUTO_CLOSE int cache = store_part(state, "downloads");
+    /* Root's proxy is another user. The directory above keeps everyone else out. */
+    return cache >= 0 && fchmod(cache, 0755) < 0 ? fail_errno("cannot open the cache") : take_fd(&cache);
+}
+
+static int conclude(struct intake *intake, struct arrival *arrival, bool is_whole)
+{
+    char path[32], draft[17];
+    struct sha_text sha = sha_finish(&arrival->hash);
+    AUTO_FREE char *digest = xformat(SHA_PREFIX "%s", sha.hex);
+    AUTO_CLOSE int fd = arrival->fd;
+    json_set_text(arrival->facts, "digest", digest);
+    if (!is_whole)
+        json_object_del(arrival->facts, "key");
+    json_array_append_new(intake->list, arrival->facts);
+    *arrival = intake->open[--intake->count];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    random_hex(draft, sizeof draft - 1);
+    if (is_whole && (fchmod(fd, 0444) < 0 || linkat(AT_FDCWD, path, intake->cache, draft, AT_SYMLINK_FOLLOW) < 0 ||
+                     renameat(intake->cache, draft, intake->cache, sha.hex) < 0))
+        return fail_errno("cannot write in the cache of downloads");
+    return 0;
+}
+
+static int take_frame(struct intake *intake, const struct spool_frame *frame, const char *bytes)
+{
+    if (frame->kind == SPOOL_REPLAYED) {
+        json_array_append_new(intake->list, json_parse_object(bytes, frame->length));
+        return 0;
+    }
+    if (frame->kind == SPOOL_HEAD && intake->count < MOST_OPEN) {
+        struct arrival *arrival = APPEND(intake->open, intake->count);
+        *arrival = (struct arrival){.number = frame->number,
+                                    .facts = json_parse_object(bytes, frame->length) ?: json_object(),
+                                    .fd = openat(intake->cache, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600)};
+        crypto_hash_sha256_init(&arrival->hash);
+        return arrival->fd < 0 ? fail_errno("cannot write in the cache of downloads") : 0;
+    }
+    for (size_t i = 0; i < intake->count; i++) {
+        struct arrival *arrival = &intake->open[i];
+        if (arrival->number != frame->number)
+            continue;
+        if (frame->kind == SPOOL_END)
+            return conclude(intake, arrival, true);
+        crypto_hash_sha256_update(&arrival->hash, (const unsigned char *)bytes, frame->length);
+        return write_all(arrival->fd, bytes, frame->length) < 0 ? fail_errno("cannot write in the cache of downloads") : 0;
+    }
+    return fail("too many downloads broke off");
+}
+
+int downloads_take(const struct state *state, int spool, json_t *list)
+{
+    AUTO_CLOSE int cache = downloads_open(state);
+    AUTO_FREE char *bytes = xcalloc(LONGEST_FRAME, 1);
+    struct intake intake = {.cache = cache, .list = list};
+    struct spool_frame frame;
+    int result = cache < 0 ? -1 : 0;
+    /* The proxy was killed, so the last frame may be cut short. Nothing in that one reached the sandbox. */
+    for (uint64_t at = 0; result == 0 && read_exactly_at(spool, &frame, sizeof frame, at) == 0; at += sizeof frame + frame.length) {
+        if (frame.length > LONGEST_FRAME)
+            result = fail("the proxy's list of downloads is malformed");
+        else if (read_exactly_at(spool, bytes, frame.length, at + sizeof frame) == 0)
+            result = take_frame(&intake, &frame, bytes);
+    }
+    while (intake.count)
+        conclude(&intake, intake.open, false);
+    free(intake.open);
+    return result;
+}
+
+static bool is_cached(int cache, const char *hex)
+{
+    unsigned char chunk[65536];
+    struct stat status;
+    crypto_hash_sha256_state hash;
+    AUTO_CLOSE int fd = hex && !strchr(hex, '/') ? open_regular(cache, hex, &status) : -1;
+    crypto_hash_sha256_init(&hash);
+    for (ssize_t got; fd >= 0 && (got = read(fd, chunk, sizeof chunk)) > 0;)
+        crypto_hash_sha256_update(&hash, chunk, (size_t)got);
+    return fd >= 0 && streq(sha_finish(&hash).hex, hex);
+}
+
+static bool brought_a_file(const json_t *download)
+{
+    return json_get_number(download, "status") / 100 == 2 && !streq(json_get_text_or_empty(download, "method"), "HEAD");
+}
+
+json_t *downloads_for_replay(const struct state *state, const json_t *list)
+{
+    AUTO_CLOSE int cache = downloads_open(state);
+    json_t *replies = json_object();
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *download = json_array_get(list, i);
+        const char *key = json_get_text(download, "key");
+        if (key && !brought_a_file(json_object_get(replies, key)) &&
+            is_cached(cache, after_prefix(json_get_text_or_empty(download, "digest"), SHA_PREFIX)))
+            json_object_set(replies, key, download);
+    }
+    return replies;
+}
+
+void downloads_pin(const json_t *list, struct strv *lines)
+{
+    AUTO_STRV struct strv all = *lines;
+    *lines = (struct strv){0};
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *download = json_array_get(list, i);
+        if (brought_a_file(download))
+            strv_take(&all, xformat("%s %s", json_get_text_or_empty(download, "url"), json_get_text_or_empty(download, "digest")));
+    }
+    strv_sort(&all);
+    for (size_t i = 0; i < all.count; i++)
+        if (i == 0 || !streq(all.items[i], all.items[i - 1]))
+            strv_add(lines, all.items[i]);
+}
