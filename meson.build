@@ -41,6 +41,7 @@ add_project_arguments(
 add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', language: 'c')
 
 subdir('src')
+subdir('src/archive')
 
 # The programs run from the build directory, and look for each other and the profiles there.
 static_launcher = get_option('static_launcher') and not sanitized
@@ -53,6 +54,7 @@ executable(
   link_args: static_launcher ? '-static-pie' : [],
 )
 executable('cordon-proxy', proxy_main, dependencies: proxy)
+executable('cordon-archive', archive_main, dependencies: archive)
 executable('cordon-diff', diff_main, dependencies: [core, dependency('libgit2')])
 
 # Init is static, because it must start in a root file system that may have no C library, or a hostile one.

@@ -6,6 +6,12 @@
     "exit_group rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall getpid gettid "  \
     "clock_gettime gettimeofday time getrandom sched_yield "
 
+/* Landlock does not govern modes, so they are changed only through descriptors that it let through. */
+#define ARCHIVE_CALLS                                                                              \
+    COMPUTE_CALLS                                                                                  \
+    "openat2 newfstatat getdents64 readlinkat mkdirat symlinkat linkat unlinkat ftruncate fchmod " \
+    "utimensat sendmsg recvmsg poll ppoll "
+
 #define PROXY_CALLS                                                                                    \
     COMPUTE_CALLS                                                                                      \
     "readv openat newfstatat statx access faccessat getdents64 fcntl pipe2 eventfd2 poll ppoll "       \

@@ -182,10 +182,9 @@ int main(void)
         const char *name, *calls;
         void (*rules)(scmp_filter_ctx refuse, scmp_filter_ctx allow);
     } profiles[] = {
-        {"sandbox", SANDBOX_CALLS, sandbox_rules},
-        {"nesting", NESTING_CALLS, nesting_rules},
-        {"proxy", PROXY_CALLS, proxy_rules},
-        {"compute", COMPUTE_CALLS, NULL},
+        {"sandbox", SANDBOX_CALLS, sandbox_rules}, {"nesting", NESTING_CALLS, nesting_rules},
+        {"proxy", PROXY_CALLS, proxy_rules},       {"compute", COMPUTE_CALLS, NULL},
+        {"archive", ARCHIVE_CALLS, NULL},
     };
     check(seccomp_api_set(5), "API level"); /* whatever the kernel that builds this can do */
     FOR_EACH (profile, profiles) {

@@ -7,6 +7,7 @@
 #include "diff/protocol.h"
 #include "run/halt.h"
 #include "run/run.h"
+#include "snapshot/archive.h"
 
 #include <sys/utsname.h>
 
@@ -30,7 +31,8 @@ static int check_kernel(struct buf *detail)
 
 static int check_programs(struct buf *detail)
 {
-    static const char *const names[] = {INIT_PROGRAM, PROXY_PROGRAM, DIFF_PROGRAM, "profiles", "data"};
+    static const char *const names[] = {INIT_PROGRAM,    PROXY_PROGRAM, DIFF_PROGRAM,
+                                        ARCHIVE_PROGRAM, "profiles",    "data"};
     FOR_EACH (name, names) {
         AUTO_FREE char *path = shipped_file(*name);
         if (access(path, X_OK) < 0) {

@@ -55,7 +55,7 @@ def programs(scratch, pytestconfig):
     build, path = Path(pytestconfig.getoption("build")), scratch / "programs"
     for name in ("profiles", "data"):
         shutil.copytree(build / name, path / name)
-    for name in ("cordon", "cordon-init", "cordon-proxy", "cordon-diff"):
+    for name in ("cordon", "cordon-init", "cordon-proxy", "cordon-diff", "cordon-archive"):
         shutil.copyfile(build / name, path / name)
         (path / name).chmod(0o755)
     return path

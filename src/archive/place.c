@@ -1,0 +1,130 @@
+#include "archive/place.h"
+
+#include "archive/stream.h"
+#include "base/path.h"
+
+enum {
+    MOST_LINKS = 40
+};
+
+static int check_bounds(const char *path)
+{
+    size_t depth = 1;
+    for (const char *slash = path; (slash = strchr(slash, '/')); slash++)
+        depth++;
+    if (depth > MOST_DEPTH)
+        return fail("it lies more than %d directories deep", MOST_DEPTH);
+    return strlen(path) > MOST_PATH ? fail("its path is longer than %d bytes", MOST_PATH) : 0;
+}
+
+char *name_normalise(const char *name)
+{
+    AUTO_BUF struct buf path = {0};
+    for (size_t length; *name; name += length + (name[length] == '/')) {
+        length = strcspn(name, "/");
+        if (length == 2 && after_prefix(name, "..")) {
+            fail("'..' would lead out of the archive");
+            return NULL;
+        }
+        if (length == 0 || (length == 1 && *name == '.'))
+            continue;
+        if (path.length)
+            buf_putc(&path, '/');
+        buf_add(&path, name, length);
+    }
+    return check_bounds(buf_text(&path)) < 0 ? NULL : buf_take(&path);
+}
+
+struct walk {
+    int root;
+    struct buf path; /* of the directory that it has reached */
+    unsigned links, made;
+};
+
+/* A directory that no entry describes has no time, and leaves its parent's alone. */
+static int make_implied(int dir, const char *name)
+{
+    static const struct timespec none[2];
+    struct stat parent;
+    if (fstat(dir, &parent) < 0 || mkdirat(dir, name, 0755) < 0 ||
+        utimensat(dir, name, none, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return futimens(dir, (struct timespec[]){parent.st_atim, parent.st_mtim});
+}
+
+static int walk_along(struct walk *walk, const char *path, bool make);
+
+static int follow(struct walk *walk, int dir, const char *name)
+{
+    AUTO_FREE char *target = read_link(dir, name);
+    if (!target)
+        return fail_errno("cannot read the link %s", shown(name).text);
+    if (*target == '/')
+        buf_resize(&walk->path, 0);
+    if (++walk->links > MOST_LINKS || walk_along(walk, target, false) < 0)
+        return fail("the link %s -> %s leads to no directory in the archive", shown(name).text,
+                    shown(target).text);
+    return 0;
+}
+
+static int walk_into(struct walk *walk, const char *name, bool make)
+{
+    AUTO_CLOSE int dir = open_beneath(walk->root, buf_text(&walk->path), O_RDONLY | O_DIRECTORY);
+    struct stat status = {.st_mode = S_IFDIR};
+    if (dir < 0 || fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+        if (dir < 0 || errno != ENOENT || !make || make_implied(dir, name) < 0)
+            return fail_errno("cannot enter %s", shown(name).text);
+        walk->made++;
+    }
+    if (S_ISLNK(status.st_mode))
+        return follow(walk, dir, name);
+    if (!S_ISDIR(status.st_mode))
+        return fail("%s is not a directory", shown(name).text);
+    buf_printf(&walk->path, "%s%s", walk->path.length ? "/" : "", name);
+    return check_bounds(walk->path.data);
+}
+
+static int walk_along(struct walk *walk, const char *path, bool make)
+{
+    AUTO_STRV struct strv parts = {0};
+    strv_split(&parts, path, "/");
+    STRV_FOR_EACH (part, &parts) {
+        if (streq(*part, "..")) {
+            if (!walk->path.length)
+                return fail("'..' would lead out of the archive");
+            const char *slash = strrchr(walk->path.data, '/');
+            buf_resize(&walk->path, slash ? (size_t)(slash - walk->path.data) : 0);
+        } else if (!streq(*part, ".") && walk_into(walk, *part, make) < 0) {
+            return -1;
+        }
+    }
+    return 0;
+}
+
+int place_find(struct place *place, int root, const char *path, bool make_parents)
+{
+    const char *slash = strrchr(path, '/');
+    AUTO_FREE char *parent = xstrndup(path, slash ? (size_t)(slash - path) : 0);
+    place->dir = open_beneath(root, parent, O_RDONLY | O_DIRECTORY);
+    if (place->dir < 0) {
+        struct walk walk = {.root = root};
+        int result = walk_along(&walk, parent, make_parents);
+        free(parent);
+        parent = buf_take(&walk.path);
+        if (result < 0)
+            return -1;
+        place->made = walk.made;
+        place->dir = open_beneath(root, parent, O_RDONLY | O_DIRECTORY);
+        if (place->dir < 0)
+            return fail_errno("cannot enter %s", shown(parent).text);
+    }
+    place->path = path_join(parent, slash ? slash + 1 : path);
+    place->name = path_name(place->path);
+    return check_bounds(place->path);
+}
+
+void place_free(struct place *place)
+{
+    close_fd(&place->dir);
+    free(TAKE(place->path));
+}

@@ -1,0 +1,175 @@
+#include "archive/stream.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#include <stdio.h>
+
+struct shown shown(const char *name)
+{
+    AUTO_BUF struct buf visible = {0};
+    text_add_visible(&visible, name, strnlen(name, 201), 0);
+    struct shown result;
+    snprintf(result.text, sizeof result.text, "%.200s%s", buf_text(&visible),
+             visible.length > 200 ? "..." : "");
+    return result;
+}
+
+/* libarchive replaces the words of a callback that failed with its own, which say less. */
+static bool a_stream_has_failed;
+
+int fail_archive(struct archive *archive)
+{
+    return a_stream_has_failed ? -1 : fail("%s", archive_error_string(archive) ?: "the archive is damaged");
+}
+
+static struct stream *stream_new(int fd, struct archive *reader, uint64_t most)
+{
+    struct stream *stream = xcalloc(1, sizeof *stream);
+    stream->fd = fd;
+    stream->reader = reader;
+    stream->most = most;
+    crypto_hash_sha256_init(&stream->hash);
+    a_stream_has_failed = false;
+    return stream;
+}
+
+struct stream *stream_of_file(int fd, uint64_t most)
+{
+    return stream_new(fd, NULL, most);
+}
+
+struct stream *stream_of_entry(struct archive *reader, uint64_t most)
+{
+    return stream_new(-1, reader, most);
+}
+
+void stream_free(struct stream **stream)
+{
+    if (!*stream)
+        return;
+    close_fd(&(*stream)->fd);
+    reader_free(&(*stream)->reader);
+    free(TAKE(*stream));
+}
+
+static ssize_t fill_block(struct stream *stream)
+{
+    ssize_t got = stream->reader ? archive_read_data(stream->reader, stream->block, sizeof stream->block)
+                                 : read(stream->fd, stream->block, sizeof stream->block);
+    if (got < 0)
+        return stream->reader ? fail_archive(stream->reader) : fail_errno("cannot read");
+    stream->length += (uint64_t)got;
+    if (stream->length > stream->most)
+        return fail("it expands to more than %s", units_format(UNIT_SIZE, stream->most).text);
+    crypto_hash_sha256_update(&stream->hash, (unsigned char *)stream->block, (size_t)got);
+    return got;
+}
+
+static ssize_t stream_read(struct stream *stream)
+{
+    ssize_t got = stream->has_failed ? -1 : fill_block(stream);
+    if (got < 0)
+        stream->has_failed = a_stream_has_failed = true;
+    return got;
+}
+
+int stream_finish(struct stream *stream, struct buf *rest, struct sha256 *digest)
+{
+    for (ssize_t got; (got = stream_read(stream));) {
+        if (got < 0)
+            return -1;
+        if (rest)
+            buf_add(rest, stream->block, (size_t)got);
+    }
+    unsigned char bytes[crypto_hash_sha256_BYTES];
+    crypto_hash_sha256_state copy = stream->hash;
+    crypto_hash_sha256_final(&copy, bytes);
+    *digest = (struct sha256){SHA256_PREFIX};
+    sodium_bin2hex(digest->text + strlen(SHA256_PREFIX), SHA256_DIGITS + 1, bytes, sizeof bytes);
+    return 0;
+}
+
+static la_ssize_t feed(struct archive *reader, void *source, const void **block)
+{
+    (void)reader;
+    struct stream *stream = source;
+    *block = stream->block;
+    return stream_read(stream);
+}
+
+/* For a library that it was built without, libarchive would start a program. */
+static void allow_compression(struct archive *reader)
+{
+    static const struct {
+        const char *(*library)(void);
+        int (*allow)(struct archive *);
+    } kinds[] = {
+        {archive_zlib_version, archive_read_support_filter_gzip},
+        {archive_libzstd_version, archive_read_support_filter_zstd},
+        {archive_liblzma_version, archive_read_support_filter_xz},
+        {archive_bzlib_version, archive_read_support_filter_bzip2},
+        {archive_liblz4_version, archive_read_support_filter_lz4},
+    };
+    FOR_EACH (kind, kinds)
+        if (kind->library())
+            kind->allow(reader);
+}
+
+/* What lies between two compressions would be counted by nobody. */
+static int check_opened(struct archive *reader, int result)
+{
+    if (result != ARCHIVE_OK)
+        return fail_archive(reader);
+    return archive_filter_count(reader) > 2 ? fail("it is compressed more than once") : 0;
+}
+
+struct stream *stream_expand(struct stream *packed, uint64_t most)
+{
+    AUTO_READER struct archive *reader = must_exist(archive_read_new());
+    allow_compression(reader);
+    archive_read_support_format_raw(reader);
+    struct archive_entry *entry;
+    if (check_opened(reader, archive_read_open(reader, packed, NULL, feed, NULL)) < 0 ||
+        reader_next(reader, &entry) < 0)
+        return NULL;
+    return stream_of_entry(TAKE(reader), most);
+}
+
+struct archive *reader_of_stream(struct stream *stream)
+{
+    AUTO_READER struct archive *reader = must_exist(archive_read_new());
+    archive_read_support_format_tar(reader);
+    archive_read_set_format_option(reader, "tar", "mac-ext", NULL);
+    return check_opened(reader, archive_read_open(reader, stream, NULL, feed, NULL)) < 0 ? NULL
+                                                                                         : TAKE(reader);
+}
+
+struct archive *reader_of_file(int fd)
+{
+    AUTO_READER struct archive *reader = must_exist(archive_read_new());
+    allow_compression(reader);
+    archive_read_support_format_tar(reader);
+    if (lseek(fd, 0, SEEK_SET) < 0) {
+        fail_errno("cannot rewind the archive");
+        return NULL;
+    }
+    return check_opened(reader, archive_read_open_fd(reader, fd, 65536)) < 0 ? NULL : TAKE(reader);
+}
+
+int reader_next(struct archive *reader, struct archive_entry **entry)
+{
+    int result = archive_read_next_header(reader, entry);
+    if (result == ARCHIVE_EOF)
+        return 0;
+    /* A name that is not ASCII draws a warning in the C locale, and keeps its bytes. */
+    if (result != ARCHIVE_OK && result != ARCHIVE_WARN)
+        return fail_archive(reader);
+    return archive_entry_pathname(*entry) ? 1 : fail("an entry has no name");
+}
+
+void reader_free(struct archive **reader)
+{
+    archive_read_free(TAKE(*reader));
+}

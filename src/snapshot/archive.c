@@ -1,0 +1,172 @@
+/* The helper has read hostile bytes, so nothing that it says is believed without a check. */
+#include "snapshot/archive.h"
+
+#include "archive/protocol.h"
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/process.h"
+
+#include <stdio.h>
+
+#define MOST_VARIABLES 1024
+#define MOST_VARIABLE 32768
+
+struct errand {
+    struct archive_request request;
+    int tree, file;
+    int directory; /* of an image, whose files the helper may ask for; or -1 */
+};
+
+static int hand_over(int channel, int directory, const char *path)
+{
+    const char *name;
+    struct stat status;
+    errno = EINVAL;
+    AUTO_CLOSE int parent = path_is_plain(path) ? open_parent(directory, path, &name) : -1;
+    AUTO_CLOSE int fd = parent < 0 ? -1 : open_regular(parent, name, &status);
+    if (message_send_fds(channel, ARCHIVE_OPENED, fd < 0 ? errno : 0, &fd, fd >= 0) < 0)
+        return fail_errno("cannot answer " ARCHIVE_PROGRAM);
+    return 0;
+}
+
+static int attend(int channel, const struct errand *errand)
+{
+    if (message_send_body(channel, ARCHIVE_REQUEST, 0, &errand->request, sizeof errand->request) < 0)
+        return fail_errno("cannot instruct " ARCHIVE_PROGRAM);
+    for (;;) {
+        AUTO_MESSAGE struct message message = {0};
+        if (message_receive(channel, &message) < 0)
+            return fail_errno("cannot hear from " ARCHIVE_PROGRAM);
+        if (message.type == ARCHIVE_DONE)
+            return 0;
+        if (message.type == MESSAGE_ERROR)
+            return message_adopt_error(&message);
+        if (message.type != ARCHIVE_OPEN || errand->directory < 0)
+            return fail(ARCHIVE_PROGRAM " crashed, or ran out of memory");
+        if (hand_over(channel, errand->directory, message.body) < 0)
+            return -1;
+    }
+}
+
+/* Returns the helper's answer, or NULL. */
+static json_t *send_helper(const struct errand *errand)
+{
+    int ends[2];
+    AUTO_CLOSE int answer = message_attachment("", 0);
+    if (answer < 0 || message_pair(ends) < 0) {
+        fail_errno("cannot start " ARCHIVE_PROGRAM);
+        return NULL;
+    }
+    AUTO_CLOSE int channel = ends[0];
+    AUTO_FREE char *program = shipped_file(ARCHIVE_PROGRAM);
+    int fds[] = {ends[1], answer, -1, errand->tree, errand->file};
+    struct spawn spawn = {.program = program,
+                          .argv = (char *[]){ARCHIVE_PROGRAM, NULL},
+                          .envp = (char *[]){NULL},
+                          .fds = fds,
+                          .fd_count = COUNT(fds),
+                          .own_session = true};
+    struct process helper = {0};
+    int result = process_spawn(&helper, &spawn);
+    close(ends[1]);
+    if (result < 0)
+        return NULL;
+    result = attend(channel, errand);
+    process_kill_and_wait(&helper);
+    if (result < 0)
+        return NULL;
+
+    AUTO_BUF struct buf text = {0};
+    json_t *parsed = NULL;
+    if (lseek(answer, 0, SEEK_SET) < 0 || read_all(answer, &text, ARCHIVE_MOST_ANSWER) < 0 ||
+        !(parsed = json_parse_object(buf_text(&text), text.length)))
+        fail(ARCHIVE_PROGRAM " gave a malformed answer");
+    return parsed;
+}
+
+static int take_environment(const json_t *answer, json_t *facts)
+{
+    json_t *env = json_object_get(answer, "env");
+    if (!json_is_array(env) || json_array_size(env) > MOST_VARIABLES)
+        return fail("it sets more than %d variables", MOST_VARIABLES);
+    for (size_t i = 0; i < json_array_size(env); i++) {
+        const char *text = json_string_value(json_array_get(env, i));
+        if (!text || *text == '=' || !strchr(text, '=') || strlen(text) > MOST_VARIABLE)
+            return fail("its variable %zu is not NAME=VALUE, or is too long", i + 1);
+    }
+    json_object_set(facts, "env", env);
+    return 0;
+}
+
+static int fill(const struct destination_tree *to, struct errand *errand, json_t *facts)
+{
+    if (to->owner != (uid_t)-1 && fchownat(to->dir, "", to->owner, to->owner, AT_EMPTY_PATH) < 0)
+        return fail_errno("cannot give a directory to user %u", to->owner);
+    errand->tree = to->dir;
+    errand->request.owner = to->owner;
+    errand->request.most_bytes = to->most_bytes;
+    json_auto_t *answer = send_helper(errand);
+    if (!answer)
+        return -1;
+    if (!is_sha256(json_get_text(answer, "digest")))
+        return fail(ARCHIVE_PROGRAM " gave a malformed digest");
+    if (!facts)
+        return 0;
+    json_set_text(facts, "digest", json_get_text(answer, "digest"));
+    return errand->request.job == ARCHIVE_UNPACK_IMAGE ? take_environment(answer, facts) : 0;
+}
+
+int archive_unpack(const struct destination_tree *to, int archive, json_t *facts)
+{
+    struct errand errand = {.request.job = ARCHIVE_UNPACK, .file = archive, .directory = -1};
+    return fill(to, &errand, facts);
+}
+
+int archive_unpack_image(const struct destination_tree *to, int source, enum image_transport transport,
+                         const char *tag, json_t *facts)
+{
+    bool is_directory = transport == IMAGE_LAYOUT || transport == IMAGE_REGISTRY;
+    struct errand errand = {.request = {.job = ARCHIVE_UNPACK_IMAGE, .transport = transport},
+                            .file = is_directory ? -1 : source,
+                            .directory = is_directory ? source : -1};
+    if (tag && strlen(tag) >= sizeof errand.request.tag)
+        return fail("the tag is too long");
+    snprintf(errand.request.tag, sizeof errand.request.tag, "%s", tag ?: "");
+    return fill(to, &errand, facts);
+}
+
+int archive_pack(int dir, uid_t owner, int to)
+{
+    struct errand errand = {{.job = ARCHIVE_PACK, .owner = owner}, dir, to, -1};
+    json_auto_t *answer = send_helper(&errand);
+    return answer ? 0 : -1;
+}
+
+static bool is_package_line(const char *line)
+{
+    size_t spaces = 0;
+    for (const char *at = line; *at; at++) {
+        if (*at < ' ' || *at > '~')
+            return false;
+        spaces += *at == ' ';
+    }
+    return spaces == 2 && strlen(line) <= ARCHIVE_MOST_PACKAGE_LINE;
+}
+
+int archive_list_packages(int dir, uid_t owner, bool everywhere, struct strv *packages)
+{
+    struct errand errand = {{.job = ARCHIVE_LIST, .owner = owner, .everywhere = everywhere}, dir, -1, -1};
+    json_auto_t *answer = send_helper(&errand);
+    if (!answer)
+        return fail_context("cannot list the installed packages");
+    AUTO_STRV struct strv lines = {0};
+    json_get_strv(answer, "packages", &lines);
+    STRV_FOR_EACH (line, &lines)
+        if (!is_package_line(*line) || lines.count > ARCHIVE_MOST_PACKAGES)
+            return fail(ARCHIVE_PROGRAM " gave a malformed list of packages");
+    strv_sort(&lines);
+    for (size_t i = 0; i < lines.count; i++)
+        if (i == 0 || !streq(lines.items[i], lines.items[i - 1]))
+            strv_add(packages, lines.items[i]);
+    return 0;
+}
