@@ -4,7 +4,7 @@ PYTHON := /usr/bin/python3
 MESON_OPTIONS ?=
 SECONDS ?= 60
 C_FILES = $(shell find src tests -name '*.[ch]')
-SHELL_FILES = .ci/run $(wildcard scripts/*)
+SHELL_FILES = .ci/run $(wildcard scripts/* data/debian-*)
 PYTHON_SOURCE = bench examples
 
 .PHONY: all deps demo test test-patience fuzz lint format bench clean
@@ -29,6 +29,7 @@ test:
 	scripts/install-packages build demo test lint
 	scripts/install-agents build-agents
 	scripts/build-guest build-guest
+	scripts/build-mirror build-mirror
 	$(MAKE) all lint
 	scripts/run-tests build-release
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
