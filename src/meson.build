@@ -85,7 +85,9 @@ core_sources = shared_sources + files(
   'policy/schema_model.c',
   'policy/schema_network.c',
   'policy/schema_role.c',
+  'policy/schema_service.c',
   'policy/schema_tools.c',
+  'policy/service.c',
   'policy/settings.c',
   'policy/starter.c',
   'policy/tools.c',
@@ -128,6 +130,8 @@ core_sources = shared_sources + files(
   'run/settle.c',
   'run/sight.c',
   'run/supervise.c',
+  'run/testbed.c',
+  'run/testbed_report.c',
   'run/traffic.c',
   'workspace/capture.c',
   'workspace/changeset.c',
@@ -229,6 +233,13 @@ cli_sources = files(
   'cli/trust.c',
   'cli/verify.c',
 )
-init_sources = shared_sources + files('init/job.c', 'init/main.c')
+init_sources = shared_sources + files(
+  'init/crew.c',
+  'init/job.c',
+  'init/main.c',
+  'init/probe.c',
+  'init/scribe.c',
+  'init/spawn.c',
+)
 proxy_main = files('proxy/main.c')
 diff_main = files('diff/main.c')

@@ -1,7 +1,7 @@
 cmocka = dependency('cmocka')
 seccomp = dependency('libseccomp')
 
-foreach name : ['escape', 'gitconfig', 'hello', 'http', 'policy', 'rules', 'seccomp', 'text']
+foreach name : ['escape', 'gitconfig', 'hello', 'http', 'policy', 'rules', 'seccomp', 'testbed', 'text']
   program = executable(
     'test-' + name,
     'unit/@0@.c'.format(name),

@@ -83,7 +83,8 @@ static int ask_host(const struct inquiry *inquiry, const char *given, struct ans
     }
     STRV_FOR_EACH (name, &role->models) {
         struct url base;
-        if (url_parse(policy_model(inquiry->policy, *name)->url, &base) == 0 &&
+        const struct model *model = policy_model(inquiry->policy, *name);
+        if (!model->service && url_parse(model->url, &base) == 0 &&
             endpoint_equal(&base.endpoint, &url.endpoint))
             buf_printf(&answer->why, ". Model '%s' is there, and needs no rule", *name);
     }

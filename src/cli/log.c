@@ -12,6 +12,7 @@ static const struct option_row options[] = {
     {"follow", NULL, "Go on printing until the run is over", false},
     {"output", NULL, "Print what the command printed, instead of the events", false},
     {"transcript", NULL, "Print what went to the model and came back, instead of the events", false},
+    {"service", "NAME", "Print what this service printed, instead of the events", false},
     {"json", NULL, "Print the events, or the transcript, as JSON Lines", false},
     OPTIONS_END,
 };
@@ -145,6 +146,17 @@ static int print_more(struct tail *tail, int dir, const struct arguments *argume
     return fflush(tail->to) == 0 ? 0 : fail_errno("cannot write the output");
 }
 
+static int check_service(const struct record *record, const char *name)
+{
+    AUTO_STRV struct strv names = {0};
+    json_get_strv(record->json, "services", &names);
+    if (strv_contains(&names, name))
+        return 0;
+    AUTO_FREE char *list = strv_join(&names, ", ");
+    fail("run %s has no service named '%s'", record->id.text, name);
+    return names.count ? fail_remedy("It has: %s.", list) : -1;
+}
+
 static int show_log(const struct arguments *arguments)
 {
     static const char *const outputs[] = AUDIT_OUTPUT_FILES;
@@ -153,14 +165,19 @@ static int show_log(const struct arguments *arguments)
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;
     size_t count = argument(arguments, "output") ? COUNT(outputs) : 1;
-    const char *lines = argument(arguments, "transcript") ? TRANSCRIPT_FILE : AUDIT_FILE;
+    const char *service = argument(arguments, "service");
+    AUTO_FREE char *service_log = service ? xformat(SERVICE_LOG_FILE, service) : NULL;
+    const char *single = service_log ?: argument(arguments, "transcript") ? TRANSCRIPT_FILE : AUDIT_FILE;
+    if (service && (count > 1 || argument(arguments, "json") || argument(arguments, "transcript")))
+        return fail("--service prints text, and cannot be combined with --json, --output or --transcript");
     if (count > 1 && (argument(arguments, "json") || argument(arguments, "transcript")))
         return fail("--output prints text, and cannot be combined with --json or --transcript");
-    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0)
+    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0 ||
+        (service && check_service(&record, service) < 0))
         return -1;
     for (size_t i = 0; i < count; i++)
         tails[i] = (struct tail){
-            .name = count > 1 ? outputs[i] : lines, .fd = -1, .to = i == STDERR_FILENO ? stderr : stdout};
+            .name = count > 1 ? outputs[i] : single, .fd = -1, .to = i == STDERR_FILENO ? stderr : stdout};
 
     for (;; clock_sleep(50 * MILLISECOND)) {
         /* The log of a run whose supervisor died has no end until someone recovers it. */

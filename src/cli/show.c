@@ -72,7 +72,7 @@ static int show(const struct arguments *arguments)
     static const char *const plain[] = {"name",      "from", "project",    "started",
                                         "ended",     "role", "principal",  "capability",
                                         "isolation", "gate", "policy_file"};
-    static const char *const lists[] = {"models", "hidden", "layers", "layers_dropped"};
+    static const char *const lists[] = {"models", "services", "hidden", "layers", "layers_dropped"};
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;

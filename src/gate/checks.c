@@ -58,10 +58,10 @@ static int run_hook(const struct review *review, const struct trial *trial, cons
 
 static int run_check(struct review *review, const struct trial *trial, const char *check)
 {
-    AUTO_FREE char *script = xformat("%s && exec sh -c \"$0\"", trial->preparation ?: "true");
     struct errand errand = {.role = "checks",
                             .given = trial->given,
-                            .command = {(char *[]){"sh", "-c", script, (char *)check, NULL}, 4}};
+                            .preparation = trial->preparation,
+                            .command = {(char *[]){"sh", "-c", (char *)check, NULL}, 3}};
     say("checking: %s", check);
     int status = errand_run(&errand, review);
     if (status < 0)

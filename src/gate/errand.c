@@ -46,6 +46,8 @@ static int build_policy(struct policy *policy, const char *name, const struct re
             *limit, json_object_get(json_object_get(json, "limits"), limit_table[*limit].name));
     if (streq(name, "checks"))
         role->choices[CHOICE_WORKSPACE] = terms.choices[CHOICE_WORKSPACE];
+    if (streq(name, "checks") && terms_load_services(record, &policy->services) < 0)
+        return -1;
     role_choose(role, CHOICE_GATE, "none", "the gate");
     return role_choose(role, CHOICE_ISOLATION, json_get_text_or_empty(json, "isolation"), "the gate");
 }
@@ -55,6 +57,20 @@ static int stand_on_snapshot(struct run_options *options, const struct errand *e
 {
     const char *id = json_get_text(review->record.json, "snapshot");
     return id && streq(errand->role, "checks") ? snapshot_reuse(options, review->state, id) : 0;
+}
+
+/* A service must run the code that is being checked, and the preparation may be what brings that in. */
+static int execute(struct run_options *options, const struct errand *errand, json_t **record)
+{
+    if (errand->preparation && options->policy.services.count) {
+        services_begin_with(&options->policy.services, errand->preparation);
+    } else if (errand->preparation) {
+        options->command = (struct strv){0};
+        strv_split(&options->command, "sh -c", " ");
+        strv_take(&options->command, xformat("(%s) && exec \"$0\" \"$@\"", errand->preparation));
+        strv_add_all(&options->command, &errand->command);
+    }
+    return run_execute(options, record);
 }
 
 static _Noreturn void be_supervisor(const struct errand *errand, const struct review *review, int report)
@@ -67,7 +83,7 @@ static _Noreturn void be_supervisor(const struct errand *errand, const struct re
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         fail_errno("cannot start a sandbox");
     else if (build_policy(&options.policy, errand->role, &review->record) == 0 && stand_on_snapshot(&options, errand, review) == 0)
-        status = run_execute(&options, &record);
+        status = execute(&options, errand, &record);
     if (status < 0)
         error_print();
     const char *id = json_get_text_or_empty(record, "id");

@@ -7,6 +7,7 @@
 struct errand {
     const char *role;
     const struct changeset *given; /* laid over the project */
+    const char *preparation;       /* a shell command to run first, even before any service; or NULL */
     struct strv command;
     struct run_id id; /* set by errand_run; empty if it was refused */
 };

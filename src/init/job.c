@@ -1,6 +1,7 @@
 #include "init/job.h"
 
 #include "base/fd.h"
+#include "init/spawn.h"
 
 #include <signal.h>
 #include <sys/wait.h>
@@ -18,30 +19,6 @@ static int open_terminal(struct job *job, const struct job_settings *settings)
         message_send_fds(job->channel, JOB_TERMINAL, 0, &master, 1) < 0)
         return fail_errno("cannot set up the terminal");
     return 0;
-}
-
-/* Returns the child's pid, or -1. With a pid, errno is 0, or says why `argv` could not be executed. */
-static pid_t spawn(char *const *argv, const int streams[3], int foreground_on)
-{
-    static volatile int exec_error;
-    sigset_t none;
-    sigemptyset(&none);
-    exec_error = 0;
-
-    /* The child only makes system calls, and nothing here has a signal handler. */
-    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    pid_t pid = vfork();
-    if (pid == 0) {
-        if (setpgid(0, 0) == 0 && (foreground_on < 0 || tcsetpgrp(foreground_on, getpid()) == 0) &&
-            keep_only_fds(streams, 3) == 0 && sigprocmask(SIG_SETMASK, &none, NULL) == 0)
-            execvp(argv[0], argv);
-        exec_error = errno;
-        _exit(exec_error == ENOENT || exec_error == ENOTDIR ? 127 : 126);
-    }
-    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    if (pid > 0)
-        errno = exec_error;
-    return pid;
 }
 
 #define INDEX_COPY "/tmp/.cordon-index"
@@ -88,7 +65,7 @@ static void mark_hidden_files(const struct strv *pairs, const struct job *job)
         strv_add(&argv, repository);
         for (; i < pairs->count && streq(pairs->items[i], repository) && argv.count < 500; i += 2)
             strv_add(&argv, pairs->items[i + 1]);
-        pid_t pid = spawn(argv.items, (int[]){null, null, null}, -1);
+        pid_t pid = spawn(&(struct program){.argv = argv.items, .streams = {null, null, null}});
         if (pid > 0)
             waitpid(pid, NULL, 0);
         put_index_back(job);
@@ -123,38 +100,49 @@ static void explain_failure(const char *command, int to)
     dup2(STDIN_FILENO, STDERR_FILENO);
 }
 
-int job_start(struct job *job, struct message *start)
+static struct job_request request; /* it becomes the environment, so it stays */
+
+int job_prepare(struct job *job, const struct message *start)
 {
-    static struct job_request request; /* it becomes the environment, so it stays */
     static char *no_variables[] = {NULL};
-    const struct job_settings *settings = &request.settings;
-    int streams[3];
     job_request_free(&request);
     job->terminal = -1;
-    if (job_request_read(start->fds[0], &request) < 0 ||
-        (job_has_terminal(settings) && open_terminal(job, settings) < 0) ||
-        choose_streams(job, settings, start, streams) < 0)
+    if (job_request_read(start->fds[0], &request) < 0)
         return -1;
     if (chdir(request.directory.items[0]) < 0)
         return fail_errno("cannot start in %s", request.directory.items[0]);
     environ = request.env.items ?: no_variables;
-    umask(settings->umask);
-    job->deadline = settings->deadline;
+    umask(request.settings.umask);
+    job->deadline = request.settings.deadline;
 
     if (job->twin >= 0)
         mark_hidden_files(&request.tracked, job);
     close_fd(&job->twin);
     close_fd(&job->git_twin);
-    job->pid = spawn(request.argv.items, streams, settings->foreground ? job->terminal : -1);
+    return 0;
+}
+
+int job_start(struct job *job, const struct message *start)
+{
+    const struct job_settings *settings = &request.settings;
+    struct program program = {.argv = request.argv.items};
+    if ((job_has_terminal(settings) && open_terminal(job, settings) < 0) ||
+        choose_streams(job, settings, start, program.streams) < 0)
+        return -1;
+    program.terminal = job->terminal;
+    program.in_foreground = settings->foreground && job->terminal >= 0;
+    job->pid = spawn(&program);
     if (job->pid < 0)
         return fail_errno("cannot start the command");
     if (errno)
-        explain_failure(request.argv.items[0], streams[2]);
+        explain_failure(request.argv.items[0], program.streams[2]);
     return 0;
 }
 
 void job_bring_to_foreground(const struct job *job)
 {
+    if (!job->pid)
+        return;
     tcsetpgrp(job->terminal, job->pid);
     kill(-job->pid, SIGCONT);
 }

@@ -7,7 +7,7 @@
 
 struct job {
     int channel;
-    pid_t pid;
+    pid_t pid;          /* 0 until it starts */
     int terminal;       /* the slave side, or -1 */
     int twin, git_twin; /* see INIT_TWIN_FD; or -1 */
     int sockets;        /* see JOB_SOCKETS; or -1 */
@@ -15,6 +15,10 @@ struct job {
     bool paused;
 };
 
-/* Acts on a JOB_START. Describes its error; a command that cannot be executed exits with 126 or 127. */
-int job_start(struct job *job, struct message *start);
+/*
+ * These act on a JOB_START, in two steps, so that services can come between. They describe their errors; a
+ * command that cannot be executed exits with 126 or 127.
+ */
+int job_prepare(struct job *job, const struct message *start);
+int job_start(struct job *job, const struct message *start);
 void job_bring_to_foreground(const struct job *job);

@@ -10,15 +10,20 @@
  */
 #include "base/clock.h"
 #include "base/fd.h"
+#include "init/crew.h"
 #include "init/job.h"
 
 #include <poll.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+
+static struct crew crew = {.channel = INIT_CHANNEL_FD};
+static struct message waiting; /* the JOB_START, until the services are ready */
 
 static void signal_all(const struct job *job, int signal_number)
 {
@@ -50,7 +55,8 @@ static struct job_usage end_all_processes(void)
 static _Noreturn void finish(struct job *job, uint32_t type, int value)
 {
     struct job_usage usage = getpid() == 1 ? end_all_processes() : (struct job_usage){0};
-    usage.processes -= type == JOB_EXPIRED; /* then the command itself was among those killed */
+    usage.processes -= type != JOB_EXITED; /* then the command was among those killed, or never ran */
+    crew_flush(&crew);
     close_fd(&job->terminal);
     message_send_body(job->channel, type, value, &usage, sizeof usage);
     _exit(0);
@@ -59,17 +65,22 @@ static _Noreturn void finish(struct job *job, uint32_t type, int value)
 static void on_signal(struct job *job, int signals)
 {
     struct signalfd_siginfo info;
-    if (read(signals, &info, sizeof info) == sizeof info && info.ssi_signo == SIGWINCH)
+    if (read(signals, &info, sizeof info) == sizeof info && info.ssi_signo == SIGWINCH && job->pid)
         kill(-job->pid,
              SIGWINCH); /* the terminal tells its session's leader while the job is in the background */
 
-    int status;
+    int status, exited = -1;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
-        if (pid == job->pid && !WIFSTOPPED(status))
-            finish(job, JOB_EXITED, status);
-        if (pid == job->pid && !job->paused)
+        if (pid != job->pid && !WIFSTOPPED(status))
+            crew_on_exit(&crew, pid, status);
+        else if (!WIFSTOPPED(status))
+            exited = status;
+        else if (pid == job->pid && !job->paused)
             message_send(job->channel, JOB_STOPPED, WSTOPSIG(status));
     }
+    /* Only now, since a service's crash may be what ended the command. */
+    if (exited >= 0)
+        finish(job, JOB_EXITED, exited);
 }
 
 /* In the copy, this returns with `job` as the new command. */
@@ -88,8 +99,10 @@ static void on_exec(struct job *job, struct message *request)
     close_fd(&job->channel);
     close_fd(&job->terminal);
     close_fd(&job->sockets);
+    crew_forget(&crew);
+    message_close(&waiting);
     *job = (struct job){.channel = take_fd(&caller), .twin = -1, .git_twin = -1, .sockets = -1};
-    if (setsid() < 0 || job_start(job, request) < 0) {
+    if (setsid() < 0 || job_prepare(job, request) < 0 || job_start(job, request) < 0) {
         message_send_error(job->channel);
         _exit(STATUS_ERROR);
     }
@@ -115,6 +128,7 @@ static void on_message(struct job *job)
     case JOB_PAUSE:
     case JOB_RESUME:
         job->paused = message.type == JOB_PAUSE;
+        crew_pause(&crew, job->paused);
         signal_all(job, job->paused ? SIGSTOP : SIGCONT);
         break;
     case JOB_EXEC:
@@ -142,8 +156,26 @@ static int start(struct job *job, int *signals)
     if (*signals < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno("cannot set up the sandbox's first process");
 
-    AUTO_MESSAGE struct message message;
-    return message_expect(job->channel, JOB_START, 1, &message) < 0 ? -1 : job_start(job, &message);
+    while (message_expect(job->channel, JOB_START, 1, &waiting) < 0) {
+        if (waiting.type != JOB_SERVICE || crew_add(&crew, &waiting) < 0)
+            return -1;
+        message_close(&waiting);
+    }
+    return job_prepare(job, &waiting);
+}
+
+/* The terminal too is made only now, so that until then Ctrl-C reaches the supervisor. */
+static void start_when_ready(struct job *job)
+{
+    if (crew.has_failed)
+        finish(job, JOB_ABANDONED, 0);
+    if (job->pid || job->paused || !crew_is_ready(&crew))
+        return;
+    if (job_start(job, &waiting) < 0) {
+        message_send_error(job->channel);
+        _exit(STATUS_ERROR);
+    }
+    message_close(&waiting);
 }
 
 int main(void)
@@ -160,10 +192,13 @@ int main(void)
         return STATUS_ERROR;
     }
     for (;;) {
-        struct pollfd watch[] = {{.fd = job.channel, .events = POLLIN},
-                                 {.fd = signals, .events = POLLIN},
-                                 {.fd = job.sockets, .events = POLLIN}};
-        if (poll(watch, COUNT(watch), clock_timeout_ms(job.deadline)) < 0 && errno != EINTR)
+        start_when_ready(&job);
+        struct pollfd watch[3 + CREW_MOST_WATCHES] = {{.fd = job.channel, .events = POLLIN},
+                                                      {.fd = signals, .events = POLLIN},
+                                                      {.fd = job.sockets, .events = POLLIN}};
+        size_t count = 3 + crew_watch(&crew, watch + 3);
+        if (poll(watch, count, clock_timeout_ms(MIN(job.deadline, crew_deadline(&crew)))) < 0 &&
+            errno != EINTR)
             return STATUS_ERROR;
         if (watch[2].revents)
             on_socket_wanted(&job);
@@ -171,6 +206,7 @@ int main(void)
             on_message(&job);
         if (watch[1].revents)
             on_signal(&job, signals);
+        crew_advance(&crew, watch + 3);
         if (clock_now() >= job.deadline)
             finish(&job, JOB_EXPIRED, 0);
     }

@@ -70,3 +70,31 @@ bool job_has_terminal(const struct job_settings *settings)
             return true;
     return false;
 }
+
+int service_request_write(const struct service_request *request)
+{
+    AUTO_BUF struct buf out = {0};
+    buf_add(&out, &request->settings, sizeof request->settings);
+    write_list(&out, &request->argv);
+    write_list(&out, &request->env);
+    write_list(&out, &request->name);
+    write_list(&out, &request->directory);
+    write_list(&out, &request->probe);
+    int fd = message_attachment(out.data, out.length);
+    return fd < 0 ? fail_errno("cannot hand over a service") : fd;
+}
+
+int service_request_read(int fd, struct service_request *request)
+{
+    AUTO_BUF struct buf in = {0};
+    size_t at = 0;
+    if (read_all(fd, &in, (size_t)64 << 20) < 0)
+        return fail_errno("cannot read a service");
+    bool whole = read_bytes(&in, &at, &request->settings, sizeof request->settings) &&
+                 read_list(&in, &at, &request->argv) && read_list(&in, &at, &request->env) &&
+                 read_list(&in, &at, &request->name) && read_list(&in, &at, &request->directory) &&
+                 read_list(&in, &at, &request->probe);
+    bool sound = request->argv.count > 0 && request->name.count == 1 && request->directory.count == 1 &&
+                 (request->probe.count > 0 || request->settings.probe < PROBE_HTTP);
+    return whole && sound ? 0 : fail("a service is malformed");
+}

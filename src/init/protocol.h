@@ -30,10 +30,15 @@ enum {
     JOB_EXITED,   /* value: a wait status. Every other process is dead by now */
     JOB_EXPIRED,  /* the deadline passed */
 
+    /* About services. */
+    JOB_SERVICE, /* to init, for each, before JOB_START. Descriptors: the request, a pipe for its output */
+    JOB_SERVICE_NEWS, /* from init. Value: the service's index; body: a struct service_news */
+    JOB_ABANDONED,    /* from init: one did not come up, so the command never started. All are dead by now */
+
     JOB_MESSAGES_END,
 };
 
-/* The body of JOB_EXITED and JOB_EXPIRED. */
+/* The body of JOB_EXITED, JOB_EXPIRED and JOB_ABANDONED. */
 struct job_usage {
     uint64_t cpu_time;         /* of all processes that were waited for */
     uint64_t largest_resident; /* of any one of them */
@@ -70,3 +75,46 @@ int job_request_write(const struct job_request *request);
 int job_request_read(int fd, struct job_request *request);
 void job_request_free(struct job_request *request);
 bool job_has_terminal(const struct job_settings *settings);
+
+#define JOB_MOST_SERVICES 40
+#define SERVICE_LOGS_INSIDE "/tmp/cordon-services"
+#define SERVICE_LOG_INSIDE SERVICE_LOGS_INSIDE "/%s.log"
+
+enum probe_kind {
+    PROBE_NONE,
+    PROBE_EXIT, /* it is a step, which is ready when it has exited with 0 */
+    PROBE_PORT,
+    PROBE_HTTP,
+    PROBE_COMMAND,
+};
+
+struct service_settings {
+    enum probe_kind probe;
+    uint16_t port;
+    uint64_t timeout; /* from its start */
+};
+
+struct service_request {
+    struct service_settings settings;
+    struct strv argv, env;
+    struct strv name, directory; /* one item each */
+    struct strv probe;           /* a command, or one item: the text of an HTTP request */
+};
+
+/* Returns a descriptor to send with JOB_SERVICE. These two describe their errors. */
+int service_request_write(const struct service_request *request);
+int service_request_read(int fd, struct service_request *request);
+
+enum service_event {
+    SERVICE_STARTED,
+    SERVICE_READY,
+    SERVICE_EXITED,       /* detail: a wait status */
+    SERVICE_NO_DIRECTORY, /* detail: errno */
+    SERVICE_NO_PROGRAM,   /* detail: errno */
+    SERVICE_LATE,         /* detail: the last HTTP status or exit status that its check got, or 0 */
+};
+
+struct service_news {
+    uint32_t event;
+    int32_t detail;
+};

@@ -61,11 +61,13 @@ static bool is_setting(const char *value)
     return strlen(value) <= 1 || *value == '/' || streq(value, "true") || streq(value, "false");
 }
 
-void lint_environment(const struct subject *subject)
+/* With no `place`, they are the role's own. */
+static void lint_variables(const struct subject *subject, const struct strv *env, const char *place)
 {
-    STRV_FOR_EACH (assignment, &subject->role->env) {
+    STRV_FOR_EACH (assignment, env) {
         AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
-        const char *value = *assignment + strlen(name) + 1, *origin = role_origin(subject->role, "env", name);
+        const char *value = *assignment + strlen(name) + 1,
+                   *origin = place ?: role_origin(subject->role, "env", name);
         if (holds_secret(value))
             flag(subject, FLAW_ENV_SECRET, origin,
                  "the value of %s has the form of a secret, and the agent can read it", name);
@@ -74,4 +76,11 @@ void lint_environment(const struct subject *subject)
             flag(subject, FLAW_ENV_SECRET_NAME, origin,
                  "%s is named like a secret, and the agent can read it", name);
     }
+}
+
+void lint_environment(const struct subject *subject)
+{
+    lint_variables(subject, &subject->role->env, NULL);
+    SERVICES_FOR_EACH (service, &subject->policy->services)
+        lint_variables(subject, &service->env, service->origin);
 }

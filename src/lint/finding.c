@@ -53,6 +53,10 @@ const struct flaw_info flaw_table[FLAW_COUNT] = {
     [FLAW_NO_SPENDING_LIMIT] =
         {"no-spending-limit", LEVEL_NOTE, "Only time bounds what a role spends on models",
          "Add 'cost' or 'tokens' to its limits, or 'requests' if it has provider features."},
+    [FLAW_UNMETERED_MODEL] = {"unmetered-model", LEVEL_NOTE,
+                              "A model is a service, so no proxy sees its traffic",
+                              "Limit wall_time. For budgets, tool rules and a transcript, serve the model on "
+                              "the host's loopback."},
     [FLAW_UNPROTECTED_CHECKS] = {"unprotected-checks", LEVEL_WARNING,
                                  "The agent can pass the checks by rewriting them",
                                  "List the tests and the build files under 'protect'."},

@@ -163,7 +163,9 @@ static int check_models(const struct policy *policy)
         const struct model *model = policy_model(policy, *name);
         if (listed && !strv_contains(&ceiling->models, *name))
             fail("model '%s' is not among those allowed", *name);
-        else if (bound && !is_known_destination(model, &ceiling->network))
+        else if (listed && model->service)
+            fail("model '%s' is a service, and not the model that it names", *name);
+        else if (bound && !model->service && !is_known_destination(model, &ceiling->network))
             fail("model '%s' is at %s, an address that it does not name", *name, model->url);
         else
             continue;

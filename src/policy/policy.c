@@ -66,6 +66,7 @@ void policy_free(struct policy *policy)
     for (size_t i = 0; i < policy->model_count; i++) {
         free(policy->models[i].name);
         free(policy->models[i].url);
+        free(policy->models[i].service);
         free(policy->models[i].ca);
         free(policy->models[i].origin);
         key_source_free(&policy->models[i].key);
@@ -74,6 +75,7 @@ void policy_free(struct policy *policy)
         json_decref(policy->models[i].prices);
     }
     free(policy->models);
+    services_free(&policy->services);
     role_free(&policy->role);
     role_free(&policy->ceiling);
     environment_free(&policy->environment);
@@ -215,7 +217,9 @@ int policy_finish(struct policy *policy, const struct api *api)
     if (check_capability(&policy->role) < 0 || (policy->has_ceiling && ceiling_impose(policy) < 0))
         return -1;
     /* The ceiling may have lowered the capability, and set a budget. */
-    return check_capability(&policy->role) < 0 ? -1 : check_budget(&policy->role);
+    return check_capability(&policy->role) < 0 || policy_check_services(policy) < 0
+               ? -1
+               : check_budget(&policy->role);
 }
 
 json_t *policy_to_json(const struct policy *policy)
@@ -231,8 +235,12 @@ json_t *policy_to_json(const struct policy *policy)
                                       key_source_to_json(&model->key)));
         json_set_strv(json_object_get(models, *name), "only", &model->only);
         json_object_set(json_object_get(models, *name), "prices", model->prices ?: json_null());
+        if (model->service)
+            json_set_text(json_object_get(models, *name), "service", model->service);
     }
     json_object_set_new(json, "models", models);
+    if (policy->services.count)
+        json_object_set_new(json, "services", services_to_json(&policy->services, false));
     json_object_set_new(json, "audit",
                         json_pack("{s:o, s:b, s:o}", "signing_key", json_text(audit->signing_key), "syslog",
                                   audit->syslog, "command",

@@ -6,6 +6,7 @@
 
 #include "policy/api.h"
 #include "policy/environment.h"
+#include "policy/service.h"
 
 #define CEILING_FILE "/etc/cordon/policy.yaml"
 #define PROJECT_POLICY "cordon.yaml"
@@ -17,6 +18,7 @@ struct model {
     char *name;
     const struct api *api;
     char *url;
+    char *service;         /* that serves it inside the sandbox, with no proxy between; or NULL */
     char *ca;              /* a file of certificates to trust in place of the system's */
     struct key_source key; /* with no source, the model takes no key */
     bool is_bearer;        /* the key goes as a bearer token, whatever the API */
@@ -53,6 +55,7 @@ struct policy {
     struct outer_proxy proxy;
     struct model *models;
     size_t model_count;
+    struct services services; /* the role's, in the order in which they start */
     struct role role;
     struct role ceiling; /* what has no origin there is not bounded */
     bool has_ceiling;

@@ -50,5 +50,8 @@ int read_checks(const struct node *value, void *target);
 int read_publish(const struct node *value, void *target);
 /* For a `struct policy`. */
 int read_model_definitions(const struct node *value, void *policy);
+int read_services(const struct node *value, void *policy);
+/* For a model whose keys, `service` among them, have been read. */
+int finish_served_model(const struct node *value, struct model *model);
 /* For a `struct outer_proxy`. */
 int read_outer_proxy(const struct node *value, void *target);

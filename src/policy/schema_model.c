@@ -126,6 +126,7 @@ static int read_model(const struct node *name, const struct node *value, struct 
     static const struct field fields[] = {
         {"api", read_api, 0, false},
         {"url", read_url, offsetof(struct model, url), false},
+        {"service", read_text, offsetof(struct model, service), false},
         {"ca", read_pinned_path, offsetof(struct model, ca), false},
         {"key", read_key, offsetof(struct model, key), false},
         {"bearer", read_boolean, offsetof(struct model, is_bearer), false},
@@ -134,7 +135,7 @@ static int read_model(const struct node *name, const struct node *value, struct 
         {"only", read_only, offsetof(struct model, only), false},
         {"prices", read_prices, offsetof(struct model, prices), false},
     };
-    static const char *const fixed_keys[] = {"url", "ca", "uncapped", "headers", "only", "prices"};
+    static const char *const fixed_keys[] = {"url", "service", "ca", "uncapped", "headers", "only", "prices"};
     if (check_name(name, "model") < 0)
         return -1;
     struct model *model = policy_model(policy, name->text);
@@ -158,6 +159,8 @@ static int read_model(const struct node *name, const struct node *value, struct 
         return -1;
     if (!model->api)
         return node_fail(value, "the key 'api' is missing");
+    if (model->service)
+        return finish_served_model(value, model);
     /* A model of the policy's own gets the usual key only at the usual address. */
     if (!model->url) {
         model->url = xstrdup(model->api->url);

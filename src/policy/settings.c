@@ -36,14 +36,22 @@ char *rule_describe(const struct rule *rule, bool with_host_details)
     return buf_take(&text);
 }
 
+static void add_route(struct buf *text, const struct model *model)
+{
+    buf_printf(text, "at %s", model->url);
+    if (model->service)
+        buf_printf(text, " inside the sandbox, from service %s, with no proxy", model->service);
+    add_key(text, ", with the key from", &model->key);
+}
+
 static void add_ways_out(json_t *list, const struct policy *policy)
 {
     const struct role *role = &policy->role;
     STRV_FOR_EACH (name, &role->models) {
         const struct model *model = policy_model(policy, *name);
         AUTO_BUF struct buf text = {0};
-        buf_printf(&text, "%s, at %s", *name, model->url);
-        add_key(&text, ", with the key from", &model->key);
+        buf_printf(&text, "%s, ", *name);
+        add_route(&text, model);
         add(list, "models", text.data, role_origin(role, "models", *name));
     }
     if (role->models.count == 0)
@@ -136,8 +144,8 @@ static void add_shared(json_t *list, const struct policy *policy)
     AUTO_BUF struct buf proxy = {0};
     for (const struct model *model = policy->models; model < policy->models + policy->model_count; model++) {
         AUTO_BUF struct buf text = {0};
-        buf_printf(&text, "%s is at %s", model->name, model->url);
-        add_key(&text, ", with the key from", &model->key);
+        buf_printf(&text, "%s is ", model->name);
+        add_route(&text, model);
         add_model_details(&text, model);
         if (model->origin)
             add(list, "model", text.data, model->origin);
@@ -192,6 +200,10 @@ json_t *policy_settings(const struct policy *policy)
         AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
         const char *origin = role_origin(role, "env", name);
         add(list, "env", streq(origin, "--env") ? name : *assignment, origin); /* a flag's may be a secret */
+    }
+    SERVICES_FOR_EACH (service, &policy->services) {
+        AUTO_FREE char *text = service_describe(service);
+        add(list, "services", text, service->origin);
     }
     add_tools(list, policy);
     add_gate(list, role);

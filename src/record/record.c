@@ -88,6 +88,16 @@ static int read_record(struct record *record)
     return 0;
 }
 
+/* What the record has as null is not measured in this run. */
+static json_t *measured_usage(const struct record *record, const uint64_t *amounts)
+{
+    json_t *usage = usage_to_json(amounts);
+    FOR_EACH (row, limit_table)
+        if (json_is_null(json_object_get(json_object_get(record->json, "usage"), row->name)))
+            json_object_set_new(usage, row->name, json_null());
+    return usage;
+}
+
 int record_reread(struct record *record, const struct state *state)
 {
     record->unfinished = false;
@@ -106,11 +116,12 @@ int record_reread(struct record *record, const struct state *state)
     struct live_note contents = live_read(note);
     bool killed = live_was_killed(&contents);
     record->unfinished = killed || !supervised;
-    json_object_update_new(json_object_get(record->json, "usage"), usage_to_json(contents.progress.usage));
+    json_object_update_new(json_object_get(record->json, "usage"),
+                           measured_usage(record, contents.progress.usage));
     if (record->unfinished)
         record_set_outcome(record, killed ? OUTCOME_KILLED : OUTCOME_LOST);
     else
-        json_object_set_new(record->json, "usage_now", usage_to_json(contents.progress.current));
+        json_object_set_new(record->json, "usage_now", measured_usage(record, contents.progress.current));
     if (killed)
         json_set_number(record->json, "exit_code", 128 + SIGKILL);
     return 0;

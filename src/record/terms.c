@@ -18,7 +18,7 @@ static json_t *publishing_to_json(const struct publishing *publish)
     return json;
 }
 
-int terms_store(struct record *record, const struct role *role)
+int terms_store(struct record *record, const struct role *role, const struct services *services)
 {
     if (role->choices[CHOICE_OVERRIDE] && !role->checks.count && !role->protect.count && !role->publish.url &&
         !role_has_hooks(role, HOOK_BEFORE_APPLY) && !role_has_hooks(role, HOOK_BEFORE_PUBLISH))
@@ -37,6 +37,8 @@ int terms_store(struct record *record, const struct role *role)
     json_set_strv(json, "protect", &role->protect);
     json_set_strv(json, "read", &role->read);
     json_set_strv(json, "env", &env);
+    if (role->checks.count && services->count)
+        json_object_set_new(json, "services", services_to_json(services, true));
     for (const struct hook *hook = role->hooks.items; hook && hook < role->hooks.items + role->hooks.count;
          hook++) {
         if (hook->event != HOOK_BEFORE_APPLY && hook->event != HOOK_BEFORE_PUBLISH)
@@ -91,7 +93,8 @@ static void add_hooks(struct role *role, const json_t *hooks, const char *origin
     }
 }
 
-static int take(const struct record *record, struct role *role, bool with_grants)
+/* Leaves `*json` NULL if the run has no terms. */
+static int read_terms(const struct record *record, json_t **json)
 {
     const char *digest = json_get_text(record->json, "terms");
     AUTO_BUF struct buf text = {0};
@@ -100,11 +103,20 @@ static int take(const struct record *record, struct role *role, bool with_grants
     if (read_file(record->dir, TERMS_FILE, &text, 16 << 20) < 0 ||
         !streq(digest_of(buf_text(&text), text.length).text, digest))
         return fail("the gate's terms for run %s were altered or damaged", record->id.text);
-    json_auto_t *json = json_parse_object(text.data, text.length);
-    if (json_get_number(json, "format") != 1)
+    *json = json_parse_object(text.data, text.length);
+    if (json_get_number(*json, "format") != 1)
         return fail("the gate's terms for run %s have a format that this cordon does not know",
                     record->id.text);
+    return 0;
+}
 
+static int take(const struct record *record, struct role *role, bool with_grants)
+{
+    json_auto_t *json = NULL;
+    if (read_terms(record, &json) < 0)
+        return -1;
+    if (!json)
+        return 0;
     AUTO_FREE char *origin = xformat("run %s", record->id.text);
     add_all(role, json, "checks", &role->checks, origin);
     add_all(role, json, "protect", &role->protect, origin);
@@ -139,4 +151,14 @@ int terms_inherit(const struct record *record, struct role *role)
 int terms_load(const struct record *record, struct role *role)
 {
     return take(record, role, true);
+}
+
+int terms_load_services(const struct record *record, struct services *services)
+{
+    json_auto_t *json = NULL;
+    AUTO_FREE char *origin = xformat("run %s", record->id.text);
+    if (read_terms(record, &json) < 0)
+        return -1;
+    services_from_json(json_object_get(json, "services"), origin, services);
+    return 0;
 }

@@ -3,17 +3,20 @@
  * policy loosens nothing. The run's terms.json has them, and its record has that file's digest:
  *
  *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read",
- *    "env", "workspace"}
+ *    "env", "workspace", "services"}
  *
  * A run with no such terms has neither. Functions describe their errors.
  */
 #pragma once
 
 #include "policy/role.h"
+#include "policy/service.h"
 #include "record/record.h"
 
-int terms_store(struct record *record, const struct role *role);
+int terms_store(struct record *record, const struct role *role, const struct services *services);
 /* Adds their restrictions to `role`. */
 int terms_inherit(const struct record *record, struct role *role);
 /* The same, and also what the checks may see, and where to publish. */
 int terms_load(const struct record *record, struct role *role);
+/* Those that the checks run with. */
+int terms_load_services(const struct record *record, struct services *services);

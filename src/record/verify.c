@@ -125,7 +125,7 @@ static int check_story(const struct record *record, const struct story *story)
     static const char *const files[] = AUDIT_OUTPUT_FILES;
     if (check_fields(story->start, record->json,
                      "command command_hex project directory name role principal isolation gate limits "
-                     "policy_digest from capability inputs terms policy_paths") < 0)
+                     "policy_digest from capability inputs terms policy_paths services") < 0)
         return -1;
     if (!is_final(record))
         return 0;
@@ -141,6 +141,13 @@ static int check_story(const struct record *record, const struct story *story)
     FOR_EACH (file, files)
         if (output && check_output(record->dir, *file, json_object_get(output, *file)) < 0)
             return -1;
+    AUTO_STRV struct strv services = {0};
+    json_get_strv(record->json, "services", &services);
+    STRV_FOR_EACH (name, &services) {
+        AUTO_FREE char *file = xformat(SERVICE_LOG_FILE, *name);
+        if (output && check_output(record->dir, file, json_object_get(output, file)) < 0)
+            return -1;
+    }
     return output ? check_output(record->dir, TRANSCRIPT_FILE, json_object_get(output, TRANSCRIPT_FILE)) : 0;
 }
 

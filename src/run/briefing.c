@@ -103,6 +103,7 @@ char *run_briefing(const struct run *run)
                role->name, role_choice(role, CHOICE_CAPABILITY), run->principal);
     add_places(run, &text);
     add_network(role, &text);
+    testbed_brief(run, &text);
     add_tools(role, &text);
     add_limits(&run->limits, &text);
     buf_printf(&text, "\n## Gate: %s\n\n%s\n", role_choice(role, CHOICE_GATE),

@@ -113,15 +113,9 @@ json_t *console_seal_output(struct console *console)
     json_t *files = json_object();
     pthread_mutex_lock(&console->account.keeping);
     console->account.directory = -1;
-    FOR_EACH (pump, console->outputs) {
-        if (pump->kept_fd >= 0)
-            json_object_set_new(files, pump->kept_name,
-                                json_pack("{s:I, s:I, s:s}", "bytes", (json_int_t)pump->seen, "kept",
-                                          (json_int_t)pump->kept, "digest",
-                                          hasher_finish(&pump->hasher).text));
-        close_fd(&pump->kept_fd);
-    }
     pthread_mutex_unlock(&console->account.keeping);
+    FOR_EACH (pump, console->outputs)
+        output_pump_seal(pump, files);
     return files;
 }
 

@@ -153,14 +153,13 @@ static json_t *first_record(const struct run *run, const json_t *policy)
         json_set_strv(json, "drift", &options->ground.drift);
         json_set_number(json, "checked_ns", options->ground.checked_at);
     }
+    testbed_amend_record(run, json);
     return json;
 }
 
 static int log_start(struct run *run, json_t *policy)
 {
-    static const char *const keys[] = {
-        "command", "command_hex", "project",       "directory",  "name",   "role",  "isolation",   "gate",
-        "from",    "limits",      "policy_digest", "capability", "inputs", "terms", "policy_paths", "snapshot", "drift"};
+static const char *const keys[] = {"command", "command_hex", "project", "directory", "name", "role", "isolation", "gate", "from", "limits", "policy_digest", "capability", "inputs", "terms", "policy_paths", "services", "snapshot", "drift"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));
@@ -185,7 +184,7 @@ static int register_run(struct run *run)
     json_auto_t *policy = policy_to_json(&options->policy);
     run->record.json = first_record(run, policy);
     set_start_time(run);
-    if (terms_store(&run->record, &options->policy.role) < 0 ||
+    if (terms_store(&run->record, &options->policy.role, &options->policy.services) < 0 ||
         audit_create(&run->audit, &run->record, &options->policy.audit) < 0 || log_start(run, policy) < 0)
         return -1;
     return record_save(&run->record);
@@ -220,6 +219,7 @@ static int commit_to_start(struct run *run)
     json_t *json = run->record.json;
     struct process_mark mark;
     json_object_set_new(json, "enforced_by", limits_enforcers(&run->limits, &run->cgroup));
+    testbed_amend_record(run, json);
     record_set_outcome(&run->record, OUTCOME_RUNNING);
     json_t *fields =
         json_pack("{s:O, s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "layers_dropped",
@@ -268,7 +268,7 @@ int run_launch(struct run *run)
     if (listen_for_callers(run) < 0 || commit_to_start(run) < 0)
         return -1;
     settings->deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
-    if (console_start_job(&run->console, run->container.channel, &run->job) < 0)
+    if (testbed_hand_over(run) < 0 || console_start_job(&run->console, run->container.channel, &run->job) < 0)
         return -1;
     /* If init has gone already, its channel will say why. */
     AUTO_CLOSE int sockets = take_fd(&run->gateway.sockets);

@@ -194,5 +194,5 @@ int run_plan(struct run *run)
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
         sight_plan(&run->sight, &options->command, &run->job.env) < 0)
         return -1;
-    return plan_environment(run);
+    return plan_environment(run) < 0 ? -1 : testbed_plan(run);
 }

@@ -86,10 +86,11 @@ static bool take_output(struct output_pump *pump, const char *bytes, size_t leng
     if (allowed && keep(pump, bytes, allowed) < 0)
         return false;
     pump->writing = true;
-    bool delivered = !allowed || deliver(pump, bytes, allowed) == 0 || pump->filtered;
+    bool delivered = !allowed || pump->to < 0 || deliver(pump, bytes, allowed) == 0 || pump->filtered;
     if (!delivered && errno != EPIPE)
         pump->error = errno;
-    account->last_at = clock_now();
+    if (!pump->is_background)
+        account->last_at = clock_now();
     pump->writing = false;
     return delivered;
 }
@@ -132,6 +133,18 @@ void output_pump_wake(struct output_pump *pump, short events)
         pump->error = errno;
         finish_output(pump);
     }
+}
+
+void output_pump_seal(struct output_pump *pump, json_t *files)
+{
+    if (pump->kept_fd < 0)
+        return;
+    pthread_mutex_lock(&pump->account->keeping);
+    json_object_set_new(files, pump->kept_name,
+                        json_pack("{s:I, s:I, s:s}", "bytes", (json_int_t)pump->seen, "kept",
+                                  (json_int_t)pump->kept, "digest", hasher_finish(&pump->hasher).text));
+    close_fd(&pump->kept_fd);
+    pthread_mutex_unlock(&pump->account->keeping);
 }
 
 /* Returns false if the pump is to stop instead. */

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/digest.h"
+#include "base/json.h"
 #include "run/escape.h"
 
 #include <pthread.h>
@@ -38,9 +39,10 @@ struct output_pump {
     atomic_int keep_error;
 
     _Atomic enum pump_state state;
-    int from, to; /* it owns `from` */
+    int from, to; /* it owns `from`; with `to` at -1, the bytes are only kept */
     int finished; /* an eventfd, written when the state becomes PUMP_DONE */
     bool filtered;
+    bool is_background;         /* its bytes are no sign that the job is active */
     atomic_bool plain_newlines; /* the user's terminal adds carriage returns by itself */
     struct escape_filter filter;
     atomic_bool mid_line;
@@ -49,6 +51,8 @@ struct output_pump {
 
 /* Acts on poll's verdict on `from`, while the pump is waiting. */
 void output_pump_wake(struct output_pump *pump, short events);
+/* Once the account keeps no more: adds {bytes, kept, digest} to `files`, if the pump kept anything. */
+void output_pump_seal(struct output_pump *pump, json_t *files);
 
 struct input_pump {
     bool running;

@@ -44,11 +44,13 @@ void run_notify(struct run *run, const char *notice)
     pthread_detach(thread);
 }
 
-static char *describe_network(const struct role *role)
+static char *describe_network(const struct policy *policy)
 {
+    const struct role *role = &policy->role;
     AUTO_STRV struct strv ways = {0};
     STRV_FOR_EACH (name, &role->models)
-        strv_take(&ways, xformat("model %s", *name));
+        if (!policy_model(policy, *name)->service)
+            strv_take(&ways, xformat("model %s", *name));
     if (role->network.count > MOST_HOSTS_SHOWN)
         strv_take(&ways, xformat("the hosts of %zu rules", role->network.count));
     for (size_t i = 0; role->network.count <= MOST_HOSTS_SHOWN && i < role->network.count; i++)
@@ -59,12 +61,28 @@ static char *describe_network(const struct role *role)
     return ways.count ? xformat("only to %s", list) : xstrdup("none");
 }
 
+static char *describe_services(const struct policy *policy)
+{
+    struct buf text = {0};
+    SERVICES_FOR_EACH (service, &policy->services)
+        buf_printf(&text, "%s%s",
+                   text.length                  ? ", "
+                   : policy->services.count > 1 ? "; services "
+                                                : "; service ",
+                   service->name);
+    STRV_FOR_EACH (name, &policy->role.models)
+        if (policy_model(policy, *name)->service)
+            buf_printf(&text, "; model %s is inside, and not metered", *name);
+    return buf_take(&text);
+}
+
 void run_print_banner(const struct run *run)
 {
     const struct role *role = &run->options->policy.role;
     if (run->options->quiet)
         return;
-    AUTO_FREE char *network = describe_network(role);
+    AUTO_FREE char *network = describe_network(&run->options->policy);
+    AUTO_FREE char *services = describe_services(&run->options->policy);
     size_t hidden = json_array_size(json_object_get(run->record.json, "hidden"));
     AUTO_FREE char *secrets = hidden ? xformat("; %zu secret%s hidden", hidden, plural(hidden)) : xstrdup("");
     const struct ground *ground = &run->options->ground;
@@ -72,10 +90,10 @@ void run_print_banner(const struct run *run)
                                    ? xformat(", snapshot %.12s%s", ground->snapshot + strlen(DIGEST_PREFIX),
                                              ground->drift.count ? " (drifted)" : "")
                                    : xstrdup("");
-    say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s", run->record.id.text, role->name,
+    say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s%s", run->record.id.text, role->name,
         role_choice(role, CHOICE_ISOLATION),
         role->choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "", network,
-        role_choice(role, CHOICE_GATE), snapshot, secrets);
+        role_choice(role, CHOICE_GATE), snapshot, services, secrets);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)
@@ -175,6 +193,7 @@ void run_print_summary(const struct run *run)
         buf_printf(&text, "\n%s", ending->why.remedy);
     if (began)
         describe_usage(run, &text);
+    testbed_describe_exits(run, &text);
     describe_changes(run, &text);
     if (ending->outcome == OUTCOME_LIMIT && !run->options->is_step)
         describe_next_run(run, &text);

@@ -47,16 +47,21 @@ static int add_secret(struct routes *routes, json_t *entry, const char *field,
     return 0;
 }
 
-static int add_model(struct routes *routes, const struct policy *policy, const struct model *model,
-                     const char *proxy, struct strv *env)
+static int check_variables(const struct policy *policy, const struct model *model)
 {
     const char *variables[] = {model->api->url_variable, model->api->key_variable};
     FOR_EACH (variable, variables) {
         if (strv_variable(&policy->role.env, *variable)) {
             fail("%s cannot be passed in: cordon sets it, so that the real key stays outside", *variable);
-            return fail_remedy("Leave it out. The agent reaches model '%s' through the proxy.", model->name);
+            return fail_remedy("Leave it out. The agent reaches model '%s' %s.", model->name,
+                               model->service ? "inside the sandbox" : "through the proxy");
         }
     }
+    return 0;
+}
+
+static int add_model(struct routes *routes, const struct model *model, const char *proxy, struct strv *env)
+{
     json_t *entry =
         json_pack("{s:s, s:s, s:s}", "name", model->name, "api", model->api->name, "url", model->url);
     json_array_append_new(json_object_get(routes->config, "models"), entry);
@@ -211,6 +216,22 @@ static const char *inner_loopback(const struct role *role)
     return "127.0.0.1";
 }
 
+/* Its key opens nothing, but agents insist on one, and the service has the same variables to check it by. */
+static int add_served_model(const struct role *role, const struct model *model, const char *token,
+                            struct strv *env)
+{
+    struct url url;
+    if (url_parse(model->url, &url) < 0)
+        return -1;
+    int length = (int)strlen(url.path) - has_suffix(url.path, "/");
+    AUTO_FREE char *base =
+        xformat("http://%s:%u%.*s%s", url.endpoint.host.is_address ? inner_loopback(role) : "localhost",
+                url.endpoint.port, length, url.path, length ? "" : model->api->url_suffix);
+    strv_set_variable(env, model->api->url_variable, base);
+    strv_set_variable(env, model->api->key_variable, token);
+    return 0;
+}
+
 int routes_prepare(struct routes *routes, const struct policy *policy, struct strv *env)
 {
     const struct role *role = &policy->role;
@@ -227,6 +248,16 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
     char random[49];
     random_hex(random, sizeof random - 1);
     AUTO_FREE char *token = xformat("cordon-%s-" TOKEN_ENDING, random);
+    bool has_way_out = role->network.count || role->ports.count;
+    STRV_FOR_EACH (name, &role->models) {
+        const struct model *model = policy_model(policy, *name);
+        if (check_variables(policy, model) < 0 ||
+            (model->service && add_served_model(role, model, token, env) < 0))
+            return -1;
+        has_way_out |= !model->service;
+    }
+    if (!has_way_out)
+        return 0;
     AUTO_FREE char *proxy = xformat("http://%s:%d", inner_loopback(role), PROXY_PORT);
     routes->config = json_pack("{s:s, s:[], s:[], s:[], s:o}", "token", token, "models", "network", "ports",
                                "limits", limits_to_json(&role->limits));
@@ -237,7 +268,8 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
     }
     json_object_set_new(routes->config, "request_hooks", json_boolean(role_has_hooks(role, HOOK_REQUEST)));
     STRV_FOR_EACH (name, &role->models)
-        if (add_model(routes, policy, policy_model(policy, *name), proxy, env) < 0)
+        if (!policy_model(policy, *name)->service &&
+            add_model(routes, policy_model(policy, *name), proxy, env) < 0)
             return -1;
     RULES_FOR_EACH (rule, &role->network)
         if (add_rule(routes, rule) < 0)

@@ -32,6 +32,7 @@ static void record_ending(struct run *run)
     json_object_set_new(json, "usage", usage_to_json(run->meter.usage.of));
     if (run->gateway.gauges && run->gateway.gauges->has_unpriced)
         json_object_set_new(json_object_get(json, "usage"), "cost", json_null());
+    testbed_amend_record(run, json);
 }
 
 int run_hear_proxy(struct run *run, size_t most)
@@ -97,6 +98,7 @@ static int finish_record(struct run *run)
     json_t *transcript = gateway_seal_transcript(&run->gateway);
     if (transcript)
         json_object_set_new(output, TRANSCRIPT_FILE, transcript);
+    testbed_seal(run, output);
     run_last_hooks(run);
     if (run->options->is_step && ground_harvest(run) < 0)
         demote(run);

@@ -16,6 +16,7 @@
 #include "run/meter.h"
 #include "run/referee.h"
 #include "run/sight.h"
+#include "run/testbed.h"
 #include "workspace/changeset.h"
 #include "workspace/project.h"
 
@@ -60,6 +61,7 @@ struct run {
     size_t input_count;
     char *briefing;
     struct job_request job;
+    struct testbed testbed;
     struct gateway gateway;
     struct referee referee;
 

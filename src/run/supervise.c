@@ -79,7 +79,17 @@ static void on_ready(struct loop *loop, struct message *message)
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     stage_hold(run->record.dir);
     run_print_banner(run);
-    run_announce(run);
+    if (testbed_is_ready(&run->testbed))
+        run_announce(run);
+}
+
+/* A command cannot have exited unless its services came up. */
+static bool is_last_word(const struct run *run, const struct message *message)
+{
+    return message->length == sizeof(struct job_usage) &&
+           (message->type == JOB_EXPIRED ||
+            (message->type == JOB_EXITED && testbed_is_ready(&run->testbed)) ||
+            (message->type == JOB_ABANDONED && run->testbed.culprit));
 }
 
 static void on_sandbox(struct loop *loop)
@@ -94,16 +104,20 @@ static void on_sandbox(struct loop *loop)
             run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     } else if (message.type == CONTAINER_READY && !loop->ready && message.fd_count >= READY_LISTENER) {
         on_ready(loop, &message);
-    } else if ((message.type == JOB_EXITED || message.type == JOB_EXPIRED) && message.length == sizeof last) {
+    } else if (is_last_word(run, &message)) {
         memcpy(&last, message.body, sizeof last);
         run->command_status = message.type == JOB_EXITED ? message.value : -1;
         on_sandbox_over(loop, &last);
         run_end_at_limit(run, message.type == JOB_EXPIRED ? LIMIT_WALL_TIME : NO_LIMIT_REACHED);
+        if (message.type == JOB_ABANDONED)
+            testbed_give_up(run);
     } else if (message.type == MESSAGE_ERROR) {
         /* If the cause was a limit that is too low to start under, that is the one to report. */
         run_end_at_limit(run, meter_finish(&run->meter, NULL));
         message_adopt_error(&message);
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    } else if (testbed_on_message(run, &message)) {
+        loop->active_at = clock_now();
     } else if (!console_on_message(&run->console, &message)) {
         fail("the sandbox sent a message that it has no right to");
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
@@ -176,7 +190,10 @@ static void on_exec(struct loop *loop)
     loop->active_at = clock_now();
 }
 
-/* Output that waits for its reader, a request that waits for its answer, and a visitor are not idleness. */
+/*
+ * Output that waits for its reader, a request that waits for its answer, a service on its way up, and a
+ * visitor are not idleness.
+ */
 static uint64_t measure_idleness(struct loop *loop)
 {
     struct run *run = loop->run;
@@ -184,7 +201,8 @@ static uint64_t measure_idleness(struct loop *loop)
     loop->active_at =
         MAX(loop->active_at, MAX(run->console.account.last_at, gateway_active_at(&run->gateway)));
     if (run->gateway.tally.in_flight || run->referee.matters || console_is_writing(&run->console) ||
-        loop->sandbox_is_over || !loop->ready || exec_is_attended(run->audit.fd))
+        loop->sandbox_is_over || !loop->ready || testbed_is_starting(&run->testbed) ||
+        exec_is_attended(run->audit.fd))
         loop->active_at = now;
     return now - MIN(now, loop->active_at);
 }
@@ -229,7 +247,8 @@ static bool is_finished(struct loop *loop)
         loop->delivered_at = clock_now();
     }
     return loop->sandbox_is_over &&
-           (console_is_drained(&run->console) || clock_now() - loop->delivered_at > READER_PATIENCE);
+           ((console_is_drained(&run->console) && testbed_is_drained(&run->testbed)) ||
+            clock_now() - loop->delivered_at > READER_PATIENCE);
 }
 
 static uint64_t next_deadline(const struct loop *loop)
@@ -286,7 +305,7 @@ static void turn(struct loop *loop)
      * reader. */
     if (!watch[WATCH_SANDBOX].revents && !loop->sandbox_is_over && clock_now() >= run->job.settings.deadline)
         run_end_at_limit(run, LIMIT_WALL_TIME);
-    if (console_check(&run->console) < 0)
+    if (console_check(&run->console) < 0 || testbed_check(&run->testbed) < 0)
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
 }
 
@@ -298,7 +317,7 @@ void run_supervise(struct run *run)
         turn(&loop);
     /* A pump may have had its last word since the loop last looked. */
     measure(&loop);
-    if (console_check(&run->console) < 0)
+    if (console_check(&run->console) < 0 || testbed_check(&run->testbed) < 0)
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
     close_fd(&loop.caller);
 }

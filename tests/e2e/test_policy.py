@@ -207,6 +207,8 @@ def test_a_file_as_people_save_it_means_the_same(user_box, encoding):
         ("forward", "defaults: {ports: [{?}]}"),
         ("proxy", "proxy: {?}"),
         ("audit", "audit: {?}"),
+        ("service", "services: {a: {?}}"),
+        ("ready", "services: {a: {command: a, ready: {?}}}"),
         ("limits", "defaults: {limits: {?}}"),
     ],
 )
