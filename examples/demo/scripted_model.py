@@ -106,8 +106,8 @@ class ScriptedModel(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, key: str, script: list[Step], tls: ssl.SSLContext | None = None) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, key: str, script: list[Step], tls: ssl.SSLContext | None = None, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), Handler)
         self.key = key
         self.script = script
         self.requests: list[Request] = []
