@@ -91,7 +91,8 @@ int make_owned(int dir, const char *path, uid_t owner)
     for (size_t i = 0; i < parts.count && current >= 0; i++) {
         AUTO_CLOSE int parent = current;
         bool is_new = mkdirat(parent, parts.items[i], 0755) == 0;
-        current = is_new || errno == EEXIST ? open_beneath(parent, parts.items[i], O_RDONLY | O_DIRECTORY) : -1;
+        current =
+            is_new || errno == EEXIST ? open_beneath(parent, parts.items[i], O_RDONLY | O_DIRECTORY) : -1;
         if (current >= 0 && is_new && (fchown(current, owner, owner) < 0 || fchmod(current, 0755) < 0))
             return -1;
     }

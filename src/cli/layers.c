@@ -39,14 +39,15 @@ static int read_projects_policy(struct policy *policy, const char *project, char
 int layers_build(struct policy *policy, const struct arguments *arguments, const char *project,
                  char **distrust)
 {
-    return policy_start(policy, argument(arguments, "role") ?: "default") < 0 ? -1 : layers_add(policy, arguments, project, distrust);
+    return policy_start(policy, argument(arguments, "role") ?: "default") < 0
+               ? -1
+               : layers_add(policy, arguments, project, distrust);
 }
 
 int layers_add(struct policy *policy, const struct arguments *arguments, const char *project, char **distrust)
 {
     const char *file = argument(arguments, "policy");
-    if (
-        (file ? policy_read(policy, &(struct policy_source){.file = file})
+    if ((file ? policy_read(policy, &(struct policy_source){.file = file})
               : read_projects_policy(policy, project, distrust)) < 0)
         return -1;
     for (size_t i = 0; i < arguments->options.count; i += 2)

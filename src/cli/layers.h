@@ -24,7 +24,8 @@
 int layers_build(struct policy *policy, const struct arguments *arguments, const char *project,
                  char **distrust);
 /* The same, after policy_start. */
-int layers_add(struct policy *policy, const struct arguments *arguments, const char *project, char **distrust);
+int layers_add(struct policy *policy, const struct arguments *arguments, const char *project,
+               char **distrust);
 bool is_policy_option(const char *name);
 /* Prints rows of policy_settings. */
 void print_settings(const json_t *settings, const char *project);

@@ -17,9 +17,12 @@ static const struct option_row options[] = {
 
 static void print_report(const json_t *report)
 {
-    printf("Snapshot %.12s %s (%s). " PROJECT_LOCK " %s.\n", json_get_text(report, "snapshot") + strlen(DIGEST_PREFIX),
-           json_is_true(json_object_get(report, "reused")) ? "is up to date" : "is ready", units_format(UNIT_SIZE, json_get_number(report, "bytes")).text,
-           json_is_true(json_object_get(report, "lock_changed")) ? "was written; review it, and commit it" : "is unchanged");
+    printf("Snapshot %.12s %s (%s). " PROJECT_LOCK " %s.\n",
+           json_get_text(report, "snapshot") + strlen(DIGEST_PREFIX),
+           json_is_true(json_object_get(report, "reused")) ? "is up to date" : "is ready",
+           units_format(UNIT_SIZE, json_get_number(report, "bytes")).text,
+           json_is_true(json_object_get(report, "lock_changed")) ? "was written; review it, and commit it"
+                                                                 : "is unchanged");
 }
 
 static int run(const struct arguments *arguments)
@@ -36,8 +39,10 @@ static int run(const struct arguments *arguments)
         layers_add(&preparation.policy, arguments, project.path, NULL) < 0)
         return -1;
     if (!preparation.policy.environment.is_set) {
-        fail("there is nothing to prepare: %s", preparation.policy.file ? "the policy has no 'environment'" : "the project has no policy");
-        return fail_remedy("Give " PROJECT_POLICY " a section such as: environment: {setup: [make], test: [make test]}");
+        fail("there is nothing to prepare: %s",
+             preparation.policy.file ? "the policy has no 'environment'" : "the project has no policy");
+        return fail_remedy("Give " PROJECT_POLICY
+                           " a section such as: environment: {setup: [make], test: [make test]}");
     }
     preparation.project = project.path;
     json_auto_t *report = prepare(&preparation);
@@ -49,5 +54,6 @@ static int run(const struct arguments *arguments)
 }
 
 const struct command command_prepare = {
-    "prepare", "", "Build the policy's environment into a snapshot, and pin it in cordon.lock", options, 0, 0, run,
+    "prepare", "",  "Build the policy's environment into a snapshot, and pin it in cordon.lock", options, 0,
+    0,         run,
 };

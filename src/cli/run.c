@@ -14,7 +14,8 @@ static const struct option_row options[] = {
     {"name", "NAME", "Name the run", false},
     {"from", "RUN", "Go on from that run's changes, home and /out", false},
     {"input", "RUN", "Show that run's /out under /in, read-only", true},
-    {"current-files", NULL, "Run the project as it is now on the pinned environment, whatever has drifted", false},
+    {"current-files", NULL, "Run the project as it is now on the pinned environment, whatever has drifted",
+     false},
     {"detach", NULL, "Run in the background, and print the run's id", false},
     {"record", "FILE", "Write the run's record there at the end", false},
     {"quiet", NULL, "Print no banner, and no summary unless the run is cut short", false},
@@ -65,7 +66,9 @@ static int execute(const struct arguments *arguments, int record_file, json_t **
         close_range(STDERR_FILENO + 1, kept - 1, 0);
         close_range(kept + 1, ~0U, 0);
     }
-    return snapshot_choose(&request, argument(arguments, "current-files") != NULL) < 0 ? -1 : run_execute(&request, record);
+    return snapshot_choose(&request, argument(arguments, "current-files") != NULL) < 0
+               ? -1
+               : run_execute(&request, record);
 }
 
 /* Even a refusal leaves a record there, so that a script can always read an outcome. */

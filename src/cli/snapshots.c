@@ -26,7 +26,8 @@ static void print_entry(const json_t *entry)
 {
     const json_t *base = json_object_get(entry, "base");
     const char *kind = json_get_text_or_empty(base, "kind");
-    AUTO_FREE char *what = xformat("%s %s", kind, streq(kind, "host") ? "(not pinned)" : json_get_text_or_empty(base, "name"));
+    AUTO_FREE char *what =
+        xformat("%s %s", kind, streq(kind, "host") ? "(not pinned)" : json_get_text_or_empty(base, "name"));
     AUTO_FREE char *line = xformat("%.12s  %.10s  %-9s  %-24s  %s%s%s", short_id(entry), json_get_text(entry, "created"),
                                    units_format(UNIT_SIZE, json_get_number(entry, "bytes")).text, what,
                                    json_get_text(entry, "error") ?: json_get_text(entry, "project") ?: "imported",
@@ -42,8 +43,9 @@ static int list(struct request *request)
     if (entries && request->as_json)
         json_print(entries);
     else if (entries)
-        puts(json_array_size(entries) ? "SNAPSHOT      CREATED     SIZE       BASE                      PROJECT"
-                                      : "There are no snapshots. Build one with: cordon prepare");
+        puts(json_array_size(entries)
+                 ? "SNAPSHOT      CREATED     SIZE       BASE                      PROJECT"
+                 : "There are no snapshots. Build one with: cordon prepare");
     for (size_t i = 0; !request->as_json && i < json_array_size(entries); i++)
         print_entry(json_array_get(entries, i));
     return entries ? 0 : -1;
@@ -69,11 +71,15 @@ static int verify(struct request *request)
     int status = entries ? 0 : -1;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         AUTO_SNAPSHOT struct snapshot snapshot = SNAPSHOT_CLOSED;
-        if (!digest_parse(json_get_text(json_array_get(entries, i), "id"), &id) || (request->count && !streq(id.text, wanted.text)))
+        if (!digest_parse(json_get_text(json_array_get(entries, i), "id"), &id) ||
+            (request->count && !streq(id.text, wanted.text)))
             continue;
-        bool is_sound = snapshot_open(&snapshot, &request->state, &id) == 0 && snapshot_verify(&snapshot) == 0;
-        AUTO_FREE char *line = xformat("%.12s  %s", digest_hex(&id), is_sound ? "intact" : last_error()->message);
-        json_array_append_new(results, json_pack("{s:s, s:b, s:o}", "id", id.text, "ok", is_sound, "problem", json_text(is_sound ? NULL : last_error()->message)));
+        bool is_sound =
+            snapshot_open(&snapshot, &request->state, &id) == 0 && snapshot_verify(&snapshot) == 0;
+        AUTO_FREE char *line =
+            xformat("%.12s  %s", digest_hex(&id), is_sound ? "intact" : last_error()->message);
+        json_array_append_new(results, json_pack("{s:s, s:b, s:o}", "id", id.text, "ok", is_sound, "problem",
+                                                 json_text(is_sound ? NULL : last_error()->message)));
         status |= !is_sound;
         if (!request->as_json) {
             print_visible(line);
@@ -90,7 +96,10 @@ static int verify(struct request *request)
 static int remove_one(struct request *request)
 {
     struct digest id;
-    return snapshot_find(&request->state, request->words[0], &id) < 0 || snapshot_remove(&request->state, &id) < 0 ? -1 : report(request, &id, "removed");
+    return snapshot_find(&request->state, request->words[0], &id) < 0 ||
+                   snapshot_remove(&request->state, &id) < 0
+               ? -1
+               : report(request, &id, "removed");
 }
 
 static int open_current(const struct request *request, struct snapshot *snapshot)
@@ -111,15 +120,20 @@ static int export(struct request *request)
     AUTO_SNAPSHOT struct snapshot snapshot = SNAPSHOT_CLOSED;
     struct digest id;
     if (request->count == 1 ? open_current(request, &snapshot) < 0
-                            : snapshot_find(&request->state, request->words[0], &id) < 0 || snapshot_open(&snapshot, &request->state, &id) < 0)
+                            : snapshot_find(&request->state, request->words[0], &id) < 0 ||
+                                  snapshot_open(&snapshot, &request->state, &id) < 0)
         return -1;
-    return snapshot_export(&snapshot, request->words[request->count - 1]) < 0 ? -1 : report(request, &snapshot.id, "exported");
+    return snapshot_export(&snapshot, request->words[request->count - 1]) < 0
+               ? -1
+               : report(request, &snapshot.id, "exported");
 }
 
 static int import(struct request *request)
 {
     AUTO_SNAPSHOT struct snapshot snapshot = SNAPSHOT_CLOSED;
-    return snapshot_import(&request->state, request->words[0], &snapshot) < 0 ? -1 : report(request, &snapshot.id, "imported");
+    return snapshot_import(&request->state, request->words[0], &snapshot) < 0
+               ? -1
+               : report(request, &snapshot.id, "imported");
 }
 
 static int prune(struct request *request)
@@ -129,7 +143,8 @@ static int prune(struct request *request)
     if (count >= 0 && request->as_json)
         json_print(json);
     else if (count >= 0)
-        printf("Removed %d cached layer%s and download%s.\n", count, plural((uint64_t)count), plural((uint64_t)count));
+        printf("Removed %d cached layer%s and download%s.\n", count, plural((uint64_t)count),
+               plural((uint64_t)count));
     return count < 0 ? -1 : 0;
 }
 
@@ -151,7 +166,9 @@ static int run(const struct arguments *arguments)
     static struct request request;
     const struct strv *words = &arguments->operands;
     const char *name = words->count ? words->items[0] : "list";
-    request = (struct request){.words = words->count ? words->items + 1 : NULL, .count = words->count - !!words->count, .as_json = argument(arguments, "json") != NULL};
+    request = (struct request){.words = words->count ? words->items + 1 : NULL,
+                               .count = words->count - !!words->count,
+                               .as_json = argument(arguments, "json") != NULL};
     FOR_EACH (verb, verbs) {
         if (!streq(verb->name, name))
             continue;
@@ -165,6 +182,11 @@ static int run(const struct arguments *arguments)
 }
 
 const struct command command_snapshots = {
-    "snapshots", "[list | verify [SNAPSHOT] | remove SNAPSHOT | export [SNAPSHOT] FILE | import FILE | prune]",
-    "List, check, remove and carry pinned environments", options, 0, 3, run,
+    "snapshots",
+    "[list | verify [SNAPSHOT] | remove SNAPSHOT | export [SNAPSHOT] FILE | import FILE | prune]",
+    "List, check, remove and carry pinned environments",
+    options,
+    0,
+    3,
+    run,
 };

@@ -17,7 +17,7 @@ int seccomp_pretend_ownership(void)
 #ifdef SYS_chown
         SYS_chown,    SYS_lchown,
 #endif
-        SYS_fchown,   SYS_fchownat, SYS_setuid,    SYS_setgid,    SYS_setreuid,
+        SYS_fchown,   SYS_fchownat,  SYS_setuid,    SYS_setgid,    SYS_setreuid,
         SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
     };
     struct sock_filter code[COUNT(calls) + 3] = {

@@ -42,8 +42,7 @@ void container_describe_layers(json_t *record, const struct role *role, bool is_
         bool prevents_setup = streq(*name, "non_root_user") || streq(*name, "no_capabilities") ||
                               streq(*name, "read_only_system");
         bool is_dropped = (prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup);
-        json_array_append_new(is_dropped ? dropped : layers,
-                              json_string(*name));
+        json_array_append_new(is_dropped ? dropped : layers, json_string(*name));
     }
     if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ) {
         json_array_append_new(layers, json_string("read_only_workspace"));
@@ -136,7 +135,8 @@ int container_start(struct container *container, const struct container_spec *sp
     }
     close_fd(&child_end);
     start_on_another_processor(container->init.pid);
-    return map_ids(container, container_inner_id(spec)) < 0 ? -1 : tell(container, CONTAINER_MAPPED, 0, NULL, 0);
+    return map_ids(container, container_inner_id(spec)) < 0 ? -1
+                                                            : tell(container, CONTAINER_MAPPED, 0, NULL, 0);
 }
 
 /*
@@ -227,7 +227,8 @@ static int check_no_mounts_below(const char *path)
     return 0;
 }
 
-int container_open_view(struct container *container, const struct layout *layout, const struct view *view, int *tree)
+int container_open_view(struct container *container, const struct layout *layout, const struct view *view,
+                        int *tree)
 {
     *tree = -1;
     if (container->owner != (uid_t)-1 && (view->kind != VIEW_SYSTEM || layout->is_setup)) {

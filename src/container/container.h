@@ -17,11 +17,11 @@
 
 enum {
     CONTAINER_MAPPED = JOB_MESSAGES_END, /* the child's ids are mapped */
-    CONTAINER_STAGE,                     /* from root, with mounts of the run's directory and of a snapshot's */
-    CONTAINER_VIEW,                      /* value: whether it has a mask; from root, with a mount */
-    CONTAINER_CGROUPS,                   /* descriptors: the entrances, if it is not in its groups yet */
-    CONTAINER_LISTENER,                  /* value: a forwarded port's index; descriptor: its socket */
-    CONTAINER_READY,                     /* descriptors: those below */
+    CONTAINER_STAGE,    /* from root, with mounts of the run's directory and of a snapshot's */
+    CONTAINER_VIEW,     /* value: whether it has a mask; from root, with a mount */
+    CONTAINER_CGROUPS,  /* descriptors: the entrances, if it is not in its groups yet */
+    CONTAINER_LISTENER, /* value: a forwarded port's index; descriptor: its socket */
+    CONTAINER_READY,    /* descriptors: those below */
 };
 
 enum {
@@ -73,7 +73,8 @@ struct container {
 int container_start(struct container *container, const struct container_spec *spec);
 int container_send_stage(struct container *container, const struct layout *layout, int run);
 /* Opens a view as the sandbox will have it, to be searched. `*tree` is for container_send_view. */
-int container_open_view(struct container *container, const struct layout *layout, const struct view *view, int *tree);
+int container_open_view(struct container *container, const struct layout *layout, const struct view *view,
+                        int *tree);
 int container_send_view(struct container *container, int tree, bool masked);
 int container_send_cgroups(struct container *container, const struct cgroup *cgroup);
 /* Starts it off on this many processors. It can widen that again, so this is no bound by itself. */

@@ -7,11 +7,9 @@
 
 #include <sys/mount.h>
 
-
-
 static const char *const generated[][2] = {
-    {"etc/passwd",
-     "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_ACCOUNT "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
+    {"etc/passwd", "root:x:0:0:root:/root:/usr/sbin/nologin\n" SANDBOX_ACCOUNT
+                   "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n"},
     {"etc/group", "root:x:0:\n" SANDBOX_GROUP "nogroup:x:65534:\n"},
     {"etc/hosts", SANDBOX_HOSTS},
     {"etc/hostname", "cordon\n"},

@@ -119,7 +119,8 @@ static int seal(const struct entry *entry)
 {
     const struct container_spec *spec = entry->spec;
     const struct layout *layout = spec->layout;
-    const char *const writable[] = {&SANDBOX_OUT[1], layout->is_setup ? "." : &SANDBOX_HOME[1], "proc", "dev/pts"};
+    const char *const writable[] = {&SANDBOX_OUT[1], layout->is_setup ? "." : &SANDBOX_HOME[1], "proc",
+                                    "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
         return fail_errno("cannot make the system read-only");
@@ -145,8 +146,8 @@ int rootfs_enter(struct entry *entry)
     if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 ||
         make_devices(entry->spec->nested) < 0)
         return container_explain_refusal();
-    if ((!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) || write_notes(entry->spec->files) < 0 ||
-        views_mount(entry) < 0)
+    if ((!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) ||
+        write_notes(entry->spec->files) < 0 || views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);
     if (seal(entry) < 0)

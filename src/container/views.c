@@ -19,7 +19,8 @@ static void add_lower_if_there(struct overlay *overlay, int dir, const char *nam
 }
 
 /* Returns a mount of the view, with all that lies over it, or describes its error. */
-static int build_view(const struct entry *entry, const struct sources *from, size_t index, struct message *handed)
+static int build_view(const struct entry *entry, const struct sources *from, size_t index,
+                      struct message *handed)
 {
     const struct view *view = &entry->spec->layout->views[index];
     int *given = handed->fd_count ? &handed->fds[0] : NULL;
@@ -41,8 +42,9 @@ static int build_view(const struct entry *entry, const struct sources *from, siz
         overlay.upper = is_set_up ? upper : view->kind == VIEW_GIT ? STAGE_GIT_UPPER : STAGE_UPPER;
         overlay.work = is_set_up ? work : view->kind == VIEW_GIT ? STAGE_GIT "/" STAGE_WORK : STAGE_WORK;
     } else if (!overlay.lowers.length) {
-        int tree = given ? take_fd(given)
-                         : open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+        int tree = given
+                       ? take_fd(given)
+                       : open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
         return tree < 0 ? fail_errno("cannot mount %s", view->path) : tree;
     }
     AUTO_CLOSE int lower = mount_reach(given, view->path);
@@ -95,7 +97,8 @@ int views_mount(struct entry *entry)
     if (message_expect(entry->channel, CONTAINER_STAGE, 0, &handed) < 0)
         return -1;
     AUTO_CLOSE int stage = mount_reach(handed.fd_count ? &handed.fds[0] : NULL, entry->spec->stage);
-    AUTO_CLOSE int tree = layout->tree ? mount_reach(handed.fd_count ? &handed.fds[1] : NULL, layout->tree) : -1;
+    AUTO_CLOSE int tree =
+        layout->tree ? mount_reach(handed.fd_count ? &handed.fds[1] : NULL, layout->tree) : -1;
     const struct sources from = {stage, tree};
     if (stage < 0 || (layout->tree && tree < 0))
         return fail_errno("cannot open the %s", stage < 0 ? "run's directory" : "snapshot");

@@ -53,7 +53,8 @@ static int build_policy(struct policy *policy, const char *name, const struct re
 }
 
 /* Checks see the environment that the run had, with the project as it is now. */
-static int stand_on_snapshot(struct run_options *options, const struct errand *errand, const struct review *review)
+static int stand_on_snapshot(struct run_options *options, const struct errand *errand,
+                             const struct review *review)
 {
     const char *id = json_get_text(review->record.json, "snapshot");
     return id && streq(errand->role, "checks") ? snapshot_reuse(options, review->state, id) : 0;
@@ -82,7 +83,8 @@ static _Noreturn void be_supervisor(const struct errand *errand, const struct re
         .project = {review->project, ""}, .command = errand->command, .given = errand->given, .quiet = true};
     if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
         fail_errno("cannot start a sandbox");
-    else if (build_policy(&options.policy, errand->role, &review->record) == 0 && stand_on_snapshot(&options, errand, review) == 0)
+    else if (build_policy(&options.policy, errand->role, &review->record) == 0 &&
+             stand_on_snapshot(&options, errand, review) == 0)
         status = execute(&options, errand, &record);
     if (status < 0)
         error_print();

@@ -7,7 +7,7 @@
 struct profile {
     char *name; /* NULL if the command has no profile */
     const struct api *api;
-    char *package; /* npm's name for it, or NULL */
+    char *package;     /* npm's name for it, or NULL */
     struct strv env;   /* NAME=VALUE */
     char *briefing;    /* the file below the home that the agent shows its model; or NULL */
     struct strv files; /* alternately a path below the sandbox's home, and its contents */

@@ -112,8 +112,8 @@ int policy_read(struct policy *policy, const struct policy_source *source)
         {"roles", read_roles, 0, false},
         {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},
         {"audit", read_audit, 0, false},
-{"environment", read_environment, offsetof(struct policy, environment), false},
-{"services", read_services, 0, false},
+        {"environment", read_environment, offsetof(struct policy, environment), false},
+        {"services", read_services, 0, false},
         {"flows", NULL, 0, false},
     };
     AUTO_DOCUMENT struct document document = {.context = &(struct reading){policy, source}};

@@ -33,7 +33,7 @@ int read_command(const struct node *value, void *target);
 int read_key(const struct node *value, void *target);
 
 /* Adds paths' patterns to `list`. `verb` says, for an error, what they are to do. */
-int read_patterns(const struct node *value, const char *verb, struct strv *list);
+int read_globs(const struct node *value, const char *verb, struct strv *list);
 /* For a `struct environment`. */
 int read_environment(const struct node *value, void *target);
 

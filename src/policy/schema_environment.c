@@ -104,7 +104,7 @@ static int read_step_files(const struct node *value, void *target)
 {
     struct setup_step *step = target;
     step->is_narrowed = true;
-    return read_patterns(value, "match", &step->files);
+    return read_globs(value, "match", &step->files);
 }
 
 static int read_steps(const struct node *value, void *target)
@@ -148,7 +148,8 @@ static int read_agents(const struct node *value, void *target)
         return -1;
     for (size_t i = 0; i < value->count; i++) {
         const char *text = value->children[i]->text, *rest = text + strspn(text, NAME_CHARACTERS);
-        if (rest == text || (*rest && (*rest != '@' || !rest[1] || rest[1 + strspn(rest + 1, NAME_CHARACTERS)])))
+        if (rest == text ||
+            (*rest && (*rest != '@' || !rest[1] || rest[1 + strspn(rest + 1, NAME_CHARACTERS)])))
             return node_fail(value->children[i], "an agent is NAME or NAME@VERSION, not '%s'", text);
     }
     return 0;
@@ -167,7 +168,8 @@ int read_environment(const struct node *value, void *target)
     };
     struct environment *environment = target;
     if (reading_of(value)->source->is_ceiling)
-        return node_fail(value, "a ceiling has no environment; its role '" SETUP_ROLE "' bounds every set-up");
+        return node_fail(value,
+                         "a ceiling has no environment; its role '" SETUP_ROLE "' bounds every set-up");
     AUTO_FREE char *place = node_place(value);
     environment->is_set = true;
     role_init(&environment->role, SETUP_ROLE);

@@ -105,7 +105,7 @@ static int read_grants(const struct node *value, void *target)
     return 0;
 }
 
-int read_patterns(const struct node *value, const char *verb, struct strv *list)
+int read_globs(const struct node *value, const char *verb, struct strv *list)
 {
     AUTO_STRV struct strv patterns = {0};
     if (read_texts(value, &patterns) < 0)
@@ -132,7 +132,7 @@ int read_patterns(const struct node *value, const char *verb, struct strv *list)
 
 static int read_path_patterns(const struct node *value, struct role *role, const char *key, struct strv *list)
 {
-    if (read_patterns(value, key, list) < 0)
+    if (read_globs(value, key, list) < 0)
         return -1;
     for (size_t i = 0; i < value->count; i++)
         note(role, key, value->children[i]->text, value->children[i]);

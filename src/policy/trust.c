@@ -8,7 +8,6 @@
 
 #include <stdio.h>
 
-
 #define MOST_PINNED_BYTES ((size_t)16 << 20)
 
 void trust_set_free(struct trust_set *set)

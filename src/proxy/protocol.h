@@ -13,8 +13,8 @@ enum {
     PROXY_CHANNEL_FD = 3,
     PROXY_CONFIG_FD,
     PROXY_GAUGES_FD, /* a struct proxy_gauges, to be mapped */
-    PROXY_SPOOL_FD, /* during `prepare`: a file to append downloads to */
-    PROXY_CACHE_FD, /* during `prepare --offline`: the directory that has them */
+    PROXY_SPOOL_FD,  /* during `prepare`: a file to append downloads to */
+    PROXY_CACHE_FD,  /* during `prepare --offline`: the directory that has them */
 };
 
 enum {
@@ -94,7 +94,8 @@ enum spool_kind {
     SPOOL_REPLAYED, /* by itself. JSON: a download that was served from the cache */
 };
 
-/* The spool is a run of these, each followed by its bytes. Downloads overlap, and are told apart by number. */
+/* The spool is a run of these, each followed by its bytes. Downloads overlap, and are told apart by number.
+ */
 struct spool_frame {
     uint32_t kind, number;
     uint64_t length;

@@ -14,7 +14,7 @@ struct relay_order {
     bool has_secret;             /* so the reply is searched for secrets, and refused if it cannot be */
     bool ask;                    /* a human must approve it */
     struct inference *inference; /* for a call to a model; it is taken over */
-    struct download *download; /* likewise, for one that is to be cached */
+    struct download *download;   /* likewise, for one that is to be cached */
 };
 
 /* Takes the client over. What there is of its request's body goes first, and then the rest. */

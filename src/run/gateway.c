@@ -44,8 +44,14 @@ static int start_proxy(struct gateway *gateway)
     AUTO_CLOSE int its_end = ends[1];
     AUTO_FREE char *program = shipped_file(PROXY_PROGRAM);
     const struct download_source *downloads = gateway->routes.downloads;
-    const int fds[] = {
-        -1, -1, -1, [PROXY_CHANNEL_FD] = its_end, [PROXY_CONFIG_FD] = config, [PROXY_GAUGES_FD] = gauges, [PROXY_SPOOL_FD] = downloads ? downloads->spool : -1, [PROXY_CACHE_FD] = downloads ? downloads->cache : -1};
+    const int fds[] = {-1,
+                       -1,
+                       -1,
+                       [PROXY_CHANNEL_FD] = its_end,
+                       [PROXY_CONFIG_FD] = config,
+                       [PROXY_GAUGES_FD] = gauges,
+                       [PROXY_SPOOL_FD] = downloads ? downloads->spool : -1,
+                       [PROXY_CACHE_FD] = downloads ? downloads->cache : -1};
     struct spawn spawn = {.program = program,
                           .argv = argv,
                           .envp = envp,
@@ -181,12 +187,13 @@ void gateway_stop(struct gateway *gateway)
 static uint64_t size_of(int fd)
 {
     struct stat status;
-    return fd >= 0 && fstat(fd, &status) == 0  ? (uint64_t)status.st_size : 0;
+    return fd >= 0 && fstat(fd, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
 uint64_t gateway_stored(const struct gateway *gateway)
 {
-    return size_of(gateway->transcript) + (gateway->routes.downloads ? size_of(gateway->routes.downloads->spool) : 0);
+    return size_of(gateway->transcript) +
+           (gateway->routes.downloads ? size_of(gateway->routes.downloads->spool) : 0);
 }
 
 json_t *gateway_seal_transcript(struct gateway *gateway)

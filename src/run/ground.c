@@ -81,7 +81,8 @@ int ground_mask_workspace(const struct run *run, int project, struct inventory_w
                                    .patterns = &run->sight.policy->role.hide,
                                    .only = &passing_names,
                                    .inventory = inventory};
-    if ((ground->changed.count && lay_out_current(run, project) < 0) || mask_scan(mask, project, &options) < 0)
+    if ((ground->changed.count && lay_out_current(run, project) < 0) ||
+        mask_scan(mask, project, &options) < 0)
         return -1;
     for (size_t at = 0; at < ground->inventory.length; at += sizeof(uint64_t))
         inventory_add(inventory, *(const uint64_t *)(const void *)(ground->inventory.data + at));
@@ -131,8 +132,9 @@ int ground_harvest(const struct run *run)
     bool is_wanted = options->results && run->ending.outcome == OUTCOME_COMPLETED;
     for (size_t i = 0; is_wanted && i < (options->ground.is_setup ? COUNT(moves) : 1); i++) {
         AUTO_FREE char *place = path_join(options->results, moves[i][1]);
-        fchmodat(run->record.dir, moves[i][0], 0755, 0);
-        if (renameat(run->record.dir, moves[i][0], AT_FDCWD, place) < 0 && errno != ENOENT)
+        if ((fchmodat(run->record.dir, moves[i][0], 0755, 0) < 0 ||
+             renameat(run->record.dir, moves[i][0], AT_FDCWD, place) < 0) &&
+            errno != ENOENT)
             return fail_errno("cannot keep what the step made");
     }
     static const char *const leftovers[] = {STAGE_UPPER, STAGE_HOME, STAGE_OUT};

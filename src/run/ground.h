@@ -1,10 +1,10 @@
 /*
  * What a run stands on, if that is a snapshot, or the tree of one that is being prepared.
  *
- * Its workspace is then, from the top: the run's changes; the mask; the user's current files, where those were
- * asked for and differ; the snapshot's workspace; and the project itself. Of the project only git's directory,
- * the policy and the lock show, since the snapshot's directories are opaque and the mask hides the rest.
- * Functions describe their errors.
+ * Its workspace is then, from the top: the run's changes; the mask; the user's current files, where those
+ * were asked for and differ; the snapshot's workspace; and the project itself. Of the project only git's
+ * directory, the policy and the lock show, since the snapshot's directories are opaque and the mask hides the
+ * rest. Functions describe their errors.
  */
 #pragma once
 

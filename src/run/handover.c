@@ -68,7 +68,8 @@ static int prepare_stage(struct run *run, int project)
     return container_send_stage(&run->container, layout, run->record.dir);
 }
 
-static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask, struct mask *noted)
+static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask,
+                     struct mask *noted)
 {
     static struct inventory_writer inventory;
     if (view->kind != VIEW_WORKSPACE)
@@ -111,8 +112,12 @@ static int copy_workspace(const struct run *run, int project, struct mask *mask)
     AUTO_CLOSE int current = open_directory(run->record.dir, STAGE_CURRENT);
     if (tree && pinned < 0)
         return fail_errno("cannot open %s", path);
-    return copy_project(&(struct copy_input){run->record.dir, project, run->container.owner, mask,
-                                             run->limits.of[LIMIT_DISK], {current, pinned},
+    return copy_project(&(struct copy_input){run->record.dir,
+                                             project,
+                                             run->container.owner,
+                                             mask,
+                                             run->limits.of[LIMIT_DISK],
+                                             {current, pinned},
                                              tree ? ground_passes : NULL});
 }
 

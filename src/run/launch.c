@@ -159,7 +159,10 @@ static json_t *first_record(const struct run *run, const json_t *policy)
 
 static int log_start(struct run *run, json_t *policy)
 {
-static const char *const keys[] = {"command", "command_hex", "project", "directory", "name", "role", "isolation", "gate", "from", "limits", "policy_digest", "capability", "inputs", "terms", "policy_paths", "services", "snapshot", "drift"};
+    static const char *const keys[] = {"command",       "command_hex", "project", "directory", "name",
+                                       "role",          "isolation",   "gate",    "from",      "limits",
+                                       "policy_digest", "capability",  "inputs",  "terms",     "policy_paths",
+                                       "services",      "snapshot",    "drift"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));

@@ -189,7 +189,10 @@ int run_plan(struct run *run)
     run->briefing = run_briefing(run);
     strv_add_all(&run->job.argv, &options->command);
     strv_take(&run->job.directory, path_join(SANDBOX_WORKSPACE, options->project.subdirectory));
-    run->sight = (struct sight){.policy = policy, .project = options->project.path, .state = run->state.path, .ground = &options->ground};
+    run->sight = (struct sight){.policy = policy,
+                                .project = options->project.path,
+                                .state = run->state.path,
+                                .ground = &options->ground};
     run->gateway.routes.downloads = options->downloads;
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
         sight_plan(&run->sight, &options->command, &run->job.env) < 0)

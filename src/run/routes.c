@@ -264,7 +264,8 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
     json_set_strv(routes->config, "features", &role->features);
     if (routes->downloads) {
         routes->inspects = true;
-        json_object_set_new(routes->config, "downloads", json_pack("{s:O?}", "replies", routes->downloads->replies));
+        json_object_set_new(routes->config, "downloads",
+                            json_pack("{s:O?}", "replies", routes->downloads->replies));
     }
     json_object_set_new(routes->config, "request_hooks", json_boolean(role_has_hooks(role, HOOK_REQUEST)));
     STRV_FOR_EACH (name, &role->models)

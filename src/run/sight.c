@@ -140,7 +140,8 @@ int sight_plan(struct sight *sight, const struct strv *command, struct strv *env
         if (add_grant(sight, *path, &homes) < 0)
             return fail_context("%s", role_origin(&policy->role, "read", *path));
     if (is_on_host)
-        toolchains_add(&(struct toolchain_search){&sight->layout, sight->project, &homes, env}, command->items[0]);
+        toolchains_add(&(struct toolchain_search){&sight->layout, sight->project, &homes, env},
+                       command->items[0]);
     ground_add_variables(ground, env);
     if (!ground->is_setup && uses_host_path(sight->project, command))
         layout_add_link(&sight->layout, sight->project, SANDBOX_WORKSPACE);

@@ -11,10 +11,11 @@
 #define VERSION_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.+-"
 
 /* It runs outside the workspace, where the project's .npmrc has no say in what an agent is. */
-static const char script[] =
-    "command -v npm >/dev/null || { echo 'Agents are installed with npm. Add Node.js and npm in a step of setup.'; exit 127; }; "
-    "mkdir -p " AGENTS_PREFIX " && cd " AGENTS_PREFIX " && "
-    "exec npm install --prefix . --cache /tmp/npm --save-exact --no-audit --no-fund --no-update-notifier -- \"$@\"";
+static const char script[] = "command -v npm >/dev/null || { echo 'Agents are installed with npm. Add "
+                             "Node.js and npm in a step of setup.'; exit 127; }; "
+                             "mkdir -p " AGENTS_PREFIX " && cd " AGENTS_PREFIX " && "
+                             "exec npm install --prefix . --cache /tmp/npm --save-exact --no-audit --no-fund "
+                             "--no-update-notifier -- \"$@\"";
 
 /* Returns its package, or NULL. */
 static char *package_of(const char *agent)
@@ -24,7 +25,8 @@ static char *package_of(const char *agent)
     if (profile_find(&profile, name) < 0)
         return NULL;
     if (!profile.package) {
-        fail("environment.agents: %s %s", name, profile.name ? "has a profile that names no npm package" : "has no profile");
+        fail("environment.agents: %s %s", name,
+             profile.name ? "has a profile that names no npm package" : "has no profile");
         fail_remedy("Install it in a step of setup, or give it a profile with 'package'.");
     }
     return TAKE(profile.package);
@@ -70,7 +72,8 @@ static int note_versions(const struct assembly *assembly, const char *layer, jso
     return 0;
 }
 
-static int build(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts)
+static int build(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                 json_t *facts)
 {
     const struct preparation *preparation = assembly->preparation;
     AUTO_STRV struct strv command = {0};
@@ -80,14 +83,21 @@ static int build(struct assembly *assembly, const struct layer_recipe *recipe, c
         json_get_strv(preparation->old_lock, "agents", &locked);
     STRV_FOR_EACH (agent, &preparation->policy.environment.agents) {
         AUTO_FREE char *package = package_of(*agent);
-        const char *version = version_in(&locked, *agent) ?: strchr(*agent, '@') ? strchr(*agent, '@') + 1 : "latest";
+        const char *version = version_in(&locked, *agent)
+                                  ?: strchr(*agent, '@') ? strchr(*agent, '@') + 1
+                                                         : "latest";
         if (!package)
             return -1;
         strv_take(&command, xformat("%s@%s", package, version));
     }
     if (assembly_merge(assembly) < 0 ||
-        step_run(preparation, &(struct step){.title = recipe->title, .kind = STEP_SETUP, .network = STEP_RECORDED, .command = command,
-                                             .tree = assembly->tree, .facts = assembly->base, .results = layer,
+        step_run(preparation, &(struct step){.title = recipe->title,
+                                             .kind = STEP_SETUP,
+                                             .network = STEP_RECORDED,
+                                             .command = command,
+                                             .tree = assembly->tree,
+                                             .facts = assembly->base,
+                                             .results = layer,
                                              .downloads = json_object_get(facts, "downloads")}) < 0)
         return -1;
     return note_versions(assembly, layer, facts);
@@ -104,5 +114,7 @@ json_t *agents_install(struct assembly *assembly)
     json_object_del(environment, "network");
     buf_printf(&inputs, "agents %s ", assembly->layers.items[0]);
     json_add(&inputs, environment, 0);
-    return assembly_add(assembly, &(struct layer_recipe){.title = title, .inputs = inputs.data, .stands_alone = true, .build = build});
+    return assembly_add(
+        assembly,
+        &(struct layer_recipe){.title = title, .inputs = inputs.data, .stands_alone = true, .build = build});
 }

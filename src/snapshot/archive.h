@@ -1,6 +1,6 @@
 /*
- * Archives and trees may be hostile, so only cordon-archive reads them. It is confined to the descriptors that
- * it is given. Functions describe their errors.
+ * Archives and trees may be hostile, so only cordon-archive reads them. It is confined to the descriptors
+ * that it is given. Functions describe their errors.
  */
 #pragma once
 

@@ -24,13 +24,15 @@ static struct digest extend(const struct digest *key, const char *more)
     return digest_of(text, strlen(text));
 }
 
-static int check_against_lock(const struct assembly *assembly, const struct layer_recipe *recipe, const json_t *facts)
+static int check_against_lock(const struct assembly *assembly, const struct layer_recipe *recipe,
+                              const json_t *facts)
 {
     AUTO_STRV struct strv pins = {0};
     if (!assembly->preparation->locked)
         return 0;
     downloads_pin(json_object_get(facts, "downloads"), &pins);
-    if (lock_check_downloads(assembly->preparation->old_lock, &pins, false) == 0 && (!recipe->check || recipe->check(assembly, facts) == 0))
+    if (lock_check_downloads(assembly->preparation->old_lock, &pins, false) == 0 &&
+        (!recipe->check || recipe->check(assembly, facts) == 0))
         return 0;
     fail_remedy("To accept the change, prepare without --locked. To use the cached files, add --offline.");
     return fail_context("%s", recipe->title ?: "");
@@ -44,7 +46,8 @@ static json_t *recall(const struct assembly *assembly, const struct layer_recipe
     return facts && check_against_lock(assembly, recipe, facts) == 0 ? json_incref(facts) : NULL;
 }
 
-static int build(struct assembly *assembly, const struct layer_recipe *recipe, const char *name, json_t *facts)
+static int build(struct assembly *assembly, const struct layer_recipe *recipe, const char *name,
+                 json_t *facts)
 {
     AUTO_FREE char *layer = preparation_directory(assembly->preparation);
     if (!layer)
@@ -52,7 +55,10 @@ static int build(struct assembly *assembly, const struct layer_recipe *recipe, c
     int result = recipe->build(assembly, recipe, layer, facts);
     struct error cause = *last_error();
     /* A download that differs is the likelier cause of a failure, so it is the one to report. */
-    if (check_against_lock(assembly, &(struct layer_recipe){.title = recipe->title, .check = result < 0 ? NULL : recipe->check}, facts) < 0)
+    if (check_against_lock(
+            assembly,
+            &(struct layer_recipe){.title = recipe->title, .check = result < 0 ? NULL : recipe->check},
+            facts) < 0)
         return -1;
     *last_error() = cause;
     AUTO_CLOSE int dir = open_directory(AT_FDCWD, layer);
@@ -69,9 +75,12 @@ json_t *assembly_add(struct assembly *assembly, const struct layer_recipe *recip
     const struct preparation *preparation = assembly->preparation;
     struct digest key = extend(recipe->stands_alone ? NULL : &assembly->key, recipe->inputs);
     /* An image in a registry cannot be had again offline, and is the same if it could. */
-    bool must_reuse = preparation->offline && !assembly->base && preparation->policy.environment.base.kind == BASE_IMAGE &&
+    bool must_reuse = preparation->offline && !assembly->base &&
+                      preparation->policy.environment.base.kind == BASE_IMAGE &&
                       preparation->policy.environment.base.transport == IMAGE_REGISTRY;
-    AUTO_FREE char *known = preparation->rebuild && !must_reuse ? NULL : store_follow(preparation->state, "steps", digest_hex(&key));
+    AUTO_FREE char *known = preparation->rebuild && !must_reuse
+                                ? NULL
+                                : store_follow(preparation->state, "steps", digest_hex(&key));
     json_auto_t *facts = recall(assembly, recipe, known);
     bool is_reused = facts != NULL;
     uint64_t began = clock_now();
@@ -81,15 +90,17 @@ json_t *assembly_add(struct assembly *assembly, const struct layer_recipe *recip
         say("%s%s", recipe->title, is_reused ? " (unchanged)" : "");
     if (!is_reused) {
         facts = json_pack("{s:i, s:[]}", "format", 1, "downloads");
-        if (build(assembly, recipe, name, facts) < 0 || store_link(preparation->state, "steps", digest_hex(&key), name) < 0)
+        if (build(assembly, recipe, name, facts) < 0 ||
+            store_link(preparation->state, "steps", digest_hex(&key), name) < 0)
             return NULL;
     }
     strv_add(&assembly->layers, is_reused ? known : name);
     assembly->key = extend(&assembly->key, is_reused ? known : name);
     json_array_extend(assembly->downloads, json_object_get(facts, "downloads"));
     if (recipe->title)
-        json_array_append_new(assembly->steps, json_pack("{s:o, s:b, s:f}", "step", json_text(recipe->title), "reused", is_reused,
-                                                         "seconds", (double)(clock_now() - began) / (double)SECOND));
+        json_array_append_new(assembly->steps, json_pack("{s:o, s:b, s:f}", "step", json_text(recipe->title),
+                                                         "reused", is_reused, "seconds",
+                                                         (double)(clock_now() - began) / (double)SECOND));
     return json_incref(facts);
 }
 

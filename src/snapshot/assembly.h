@@ -23,7 +23,8 @@ struct layer_recipe {
     const char *inputs;
     bool stands_alone; /* what lies beneath it does not matter */
     /* Fills an empty directory, and adds to `facts`, which has an array "downloads". */
-    int (*build)(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts);
+    int (*build)(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                 json_t *facts);
     /* For --locked: fails if the layer is not the lock's. Its downloads are checked besides. May be NULL. */
     int (*check)(const struct assembly *assembly, const json_t *facts);
     const void *context;
@@ -42,4 +43,3 @@ json_t *revision_describe(const struct preparation *preparation, const struct st
 json_t *agents_install(struct assembly *assembly);
 /* Fails unless each has a profile that names a package. */
 int agents_check(const struct environment *environment);
-

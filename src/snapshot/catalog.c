@@ -15,7 +15,11 @@ enum {
 
 char *catalog_line(mode_t mode, const struct digest *digest, const char *path)
 {
-    return xformat("%c %03o %-*s %s", S_ISDIR(mode) ? 'd' : S_ISLNK(mode) ? 'l' : S_ISREG(mode) ? 'f' : '?',
+    return xformat("%c %03o %-*s %s",
+                   S_ISDIR(mode)   ? 'd'
+                   : S_ISLNK(mode) ? 'l'
+                   : S_ISREG(mode) ? 'f'
+                                   : '?',
                    mode & 0777, 2 * DIGEST_BYTES, digest ? digest->text + strlen(DIGEST_PREFIX) : "", path);
 }
 
@@ -43,7 +47,9 @@ static int compare_lines(const void *a, const void *b)
 
 const char *catalog_find(const struct strv *catalog, const char *path)
 {
-    char **found = catalog->count ? bsearch(path, catalog->items, catalog->count, sizeof(char *), compare_with_line) : NULL;
+    char **found = catalog->count
+                       ? bsearch(path, catalog->items, catalog->count, sizeof(char *), compare_with_line)
+                       : NULL;
     return found ? *found : NULL;
 }
 
@@ -132,10 +138,13 @@ int catalog_load(struct strv *catalog, int dir, const char *name)
     return 0;
 }
 
-static void compare(const struct strv *old, const struct strv *new, size_t key_at, struct difference *difference)
+static void compare(const struct strv *old, const struct strv *new, size_t key_at,
+                    struct difference *difference)
 {
     for (size_t i = 0, j = 0; i < old->count || j < new->count;) {
-        int order = i == old->count ? 1 : j == new->count ? -1 : strcmp(old->items[i] + key_at, new->items[j] + key_at);
+        int order = i == old->count   ? 1
+                    : j == new->count ? -1
+                                      : strcmp(old->items[i] + key_at, new->items[j] + key_at);
         if (order < 0)
             strv_add(&difference->removed, old->items[i] + key_at);
         else if (order > 0)

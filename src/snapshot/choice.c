@@ -18,7 +18,8 @@ static void note_drift(struct ground *ground, const char *what, const struct dif
     strv_take(&ground->drift, xformat("%s: %s", what, text));
 }
 
-static int compare_code(struct run_options *options, const struct state *state, const struct snapshot *snapshot, const struct strv *hide)
+static int compare_code(struct run_options *options, const struct state *state,
+                        const struct snapshot *snapshot, const struct strv *hide)
 {
     struct ground *ground = &options->ground;
     AUTO_SOURCE struct source source = {0};
@@ -62,7 +63,8 @@ static int compare_host(struct ground *ground, const struct state *state, const 
     return 0;
 }
 
-static int stand_on(struct run_options *options, const struct state *state, struct snapshot *snapshot, const struct strv *hide)
+static int stand_on(struct run_options *options, const struct state *state, struct snapshot *snapshot,
+                    const struct strv *hide)
 {
     const json_t *manifest = snapshot->manifest;
     struct ground *ground = &options->ground;
@@ -73,13 +75,15 @@ static int stand_on(struct run_options *options, const struct state *state, stru
     ground->has_agents = json_is_true(json_object_get(manifest, "has_agents"));
     ground->sees_git = true;
     json_get_strv(manifest, "env", &ground->env);
-    if (compare_code(options, state, snapshot, hide) < 0 || (ground->is_on_host && compare_host(ground, state, snapshot) < 0))
+    if (compare_code(options, state, snapshot, hide) < 0 ||
+        (ground->is_on_host && compare_host(ground, state, snapshot) < 0))
         return -1;
     take_fd(&snapshot->dir); /* its lock is held until the process exits */
     return 0;
 }
 
-static int open_locked(struct snapshot *snapshot, const struct state *state, const char *project, struct buf *text)
+static int open_locked(struct snapshot *snapshot, const struct state *state, const char *project,
+                       struct buf *text)
 {
     int found = lock_read(project, text);
     if (found == 0) {
@@ -92,14 +96,17 @@ static int open_locked(struct snapshot *snapshot, const struct state *state, con
     if (last_error()->code != ENOENT)
         return fail_remedy("Build it again with: cordon prepare --rebuild");
     fail("there is no snapshot here for this " PROJECT_LOCK);
-    return fail_remedy("Build it with 'cordon prepare --locked', or bring one with 'cordon snapshots import FILE'.");
+    return fail_remedy(
+        "Build it with 'cordon prepare --locked', or bring one with 'cordon snapshots import FILE'.");
 }
 
 int snapshot_choose(struct run_options *options, bool current_files)
 {
     const struct environment *environment = &options->policy.environment;
     if (!environment->is_set)
-        return current_files ? fail("--current-files is for a policy that has an environment; without one, every run has the current files") : 0;
+        return current_files ? fail("--current-files is for a policy that has an environment; without one, "
+                                    "every run has the current files")
+                             : 0;
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_SNAPSHOT struct snapshot snapshot = SNAPSHOT_CLOSED;
     AUTO_BUF struct buf text = {0};
@@ -121,7 +128,8 @@ int snapshot_choose(struct run_options *options, bool current_files)
         return 0;
     AUTO_FREE char *lines = strv_join(drift, "\n");
     fail("this is no longer what " PROJECT_LOCK " pins:\n%s", lines);
-    return fail_remedy("Pin it again with 'cordon prepare', or run your files on the pinned environment with --current-files.");
+    return fail_remedy("Pin it again with 'cordon prepare', or run your files on the pinned environment with "
+                       "--current-files.");
 }
 
 int snapshot_reuse(struct run_options *options, const struct state *state, const char *id)
@@ -132,7 +140,8 @@ int snapshot_reuse(struct run_options *options, const struct state *state, const
     if (!digest_parse(id, &digest))
         return fail("the run's record names no snapshot");
     if (snapshot_open(&snapshot, state, &digest) < 0)
-        return fail_remedy("The checks need the snapshot that the run had. Import it, or go on with 'cordon run --from' on a new one.");
+        return fail_remedy("The checks need the snapshot that the run had. Import it, or go on with 'cordon "
+                           "run --from' on a new one.");
     json_get_strv(snapshot.manifest, "hide", &hide);
     return stand_on(options, state, &snapshot, &hide);
 }

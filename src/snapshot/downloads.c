@@ -61,8 +61,9 @@ static int conclude(struct intake *intake, struct arrival *arrival, bool is_whol
     *arrival = intake->open[--intake->count];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     random_hex(draft, sizeof draft - 1);
-    if (is_whole && (fchmod(fd, 0444) < 0 || linkat(AT_FDCWD, path, intake->cache, draft, AT_SYMLINK_FOLLOW) < 0 ||
-                     renameat(intake->cache, draft, intake->cache, sha.hex) < 0))
+    if (is_whole &&
+        (fchmod(fd, 0444) < 0 || linkat(AT_FDCWD, path, intake->cache, draft, AT_SYMLINK_FOLLOW) < 0 ||
+         renameat(intake->cache, draft, intake->cache, sha.hex) < 0))
         return fail_errno("cannot write in the cache of downloads");
     return 0;
 }
@@ -88,7 +89,9 @@ static int take_frame(struct intake *intake, const struct spool_frame *frame, co
         if (frame->kind == SPOOL_END)
             return conclude(intake, arrival, true);
         crypto_hash_sha256_update(&arrival->hash, (const unsigned char *)bytes, frame->length);
-        return write_all(arrival->fd, bytes, frame->length) < 0 ? fail_errno("cannot write in the cache of downloads") : 0;
+        return write_all(arrival->fd, bytes, frame->length) < 0
+                   ? fail_errno("cannot write in the cache of downloads")
+                   : 0;
     }
     return fail("too many downloads broke off");
 }
@@ -101,7 +104,8 @@ int downloads_take(const struct state *state, int spool, json_t *list)
     struct spool_frame frame;
     int result = cache < 0 ? -1 : 0;
     /* The proxy was killed, so the last frame may be cut short. Nothing in that one reached the sandbox. */
-    for (uint64_t at = 0; result == 0 && read_exactly_at(spool, &frame, sizeof frame, at) == 0; at += sizeof frame + frame.length) {
+    for (uint64_t at = 0; result == 0 && read_exactly_at(spool, &frame, sizeof frame, at) == 0;
+         at += sizeof frame + frame.length) {
         if (frame.length > LONGEST_FRAME)
             result = fail("the proxy's list of downloads is malformed");
         else if (read_exactly_at(spool, bytes, frame.length, at + sizeof frame) == 0)
@@ -127,7 +131,8 @@ static bool is_cached(int cache, const char *hex)
 
 static bool brought_a_file(const json_t *download)
 {
-    return json_get_number(download, "status") / 100 == 2 && !streq(json_get_text_or_empty(download, "method"), "HEAD");
+    return json_get_number(download, "status") / 100 == 2 &&
+           !streq(json_get_text_or_empty(download, "method"), "HEAD");
 }
 
 json_t *downloads_for_replay(const struct state *state, const json_t *list)
@@ -151,7 +156,8 @@ void downloads_pin(const json_t *list, struct strv *lines)
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *download = json_array_get(list, i);
         if (brought_a_file(download))
-            strv_take(&all, xformat("%s %s", json_get_text_or_empty(download, "url"), json_get_text_or_empty(download, "digest")));
+            strv_take(&all, xformat("%s %s", json_get_text_or_empty(download, "url"),
+                                    json_get_text_or_empty(download, "digest")));
     }
     strv_sort(&all);
     for (size_t i = 0; i < all.count; i++)

@@ -24,7 +24,8 @@ static bool holds_a_login(int dir, const char *path)
 {
     AUTO_BUF struct buf text = {0};
     regex_t login;
-    if (read_file(dir, path, &text, 1 << 20) < 0 || regcomp(&login, "://[^/[:space:]]*@", REG_EXTENDED | REG_NOSUB))
+    if (read_file(dir, path, &text, 1 << 20) < 0 ||
+        regcomp(&login, "://[^/[:space:]]*@", REG_EXTENDED | REG_NOSUB))
         return true;
     bool found = regexec(&login, buf_text(&text), 0, NULL, 0) == 0;
     regfree(&login);
@@ -40,7 +41,9 @@ static int copy_public(int from, const char *path, int to, uid_t owner)
     if (S_ISREG(status.st_mode) && path_below(path, "apt") && holds_a_login(from, path))
         return 0;
     if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
-        return tree_copy_one(from, path, to, owner, true) < 0 && errno != ELOOP ? fail_errno("cannot copy /etc/%s", path) : 0;
+        return tree_copy_one(from, path, to, owner, true) < 0 && errno != ELOOP
+                   ? fail_errno("cannot copy /etc/%s", path)
+                   : 0;
     AUTO_STRV struct strv names = {0};
     AUTO_CLOSE int dir = status.st_mode & S_IXOTH ? open_directory(from, path) : -1;
     AUTO_CLOSE int made = dir < 0 ? -1 : make_owned(to, path, owner);
@@ -70,7 +73,8 @@ static int copy_accounts(int from, const char *name, int to, uid_t owner)
         int length = streq(name, "group") ? (int)(strrchr(rest, ':') + 1 - rest) : (int)strlen(rest);
         buf_printf(&kept, "%.*s:x%.*s\n", (int)(password - *line), *line, length, rest);
     }
-    return create_file(to, name, 0644, buf_text(&kept), kept.length) < 0 || fchownat(to, name, owner, owner, 0) < 0
+    return create_file(to, name, 0644, buf_text(&kept), kept.length) < 0 ||
+                   fchownat(to, name, owner, owner, 0) < 0
                ? fail_errno("cannot write /etc/%s", name)
                : 0;
 }
@@ -106,13 +110,22 @@ static int hide_private(int layer, uid_t owner)
 
 int host_build(const char *layer, uid_t owner)
 {
-    static const char *const places[] = {"etc/apt/apt.conf.d", "opt", "root", "run/lock", "srv", "var/cache/apt/archives/partial",
-                                         "var/cache/debconf", "var/lib/apt/lists/partial", "var/log/apt"};
+    static const char *const places[] = {"etc/apt/apt.conf.d",
+                                         "opt",
+                                         "root",
+                                         "run/lock",
+                                         "srv",
+                                         "var/cache/apt/archives/partial",
+                                         "var/cache/debconf",
+                                         "var/lib/apt/lists/partial",
+                                         "var/log/apt"};
     AUTO_STRV struct strv names = {0};
     layout_list_borrowed(&names);
     strv_split(&names,
-               "apt/sources.list apt/sources.list.d apt/trusted.gpg apt/trusted.gpg.d apt/keyrings apt/preferences.d "
-               "dpkg/dpkg.cfg dpkg/origins ld.so.conf ld.so.conf.d debconf.conf login.defs adduser.conf shells ucf.conf "
+               "apt/sources.list apt/sources.list.d apt/trusted.gpg apt/trusted.gpg.d apt/keyrings "
+               "apt/preferences.d "
+               "dpkg/dpkg.cfg dpkg/origins ld.so.conf ld.so.conf.d debconf.conf login.defs adduser.conf "
+               "shells ucf.conf "
                "ca-certificates.conf python3/debian_config",
                " ");
     AUTO_CLOSE int top = open_directory(AT_FDCWD, layer);
@@ -137,7 +150,9 @@ int host_build(const char *layer, uid_t owner)
 int host_list_packages(struct strv *packages)
 {
     AUTO_CLOSE int root = open_directory(AT_FDCWD, "/");
-    return archive_list_packages(root, (uid_t)-1, false, packages) < 0 ? fail_context("cannot list the host's packages") : 0;
+    return archive_list_packages(root, (uid_t)-1, false, packages) < 0
+               ? fail_context("cannot list the host's packages")
+               : 0;
 }
 
 struct digest packages_digest(const struct strv *packages)
@@ -148,7 +163,8 @@ struct digest packages_digest(const struct strv *packages)
 
 int host_identify(const struct state *state, struct digest *digest)
 {
-    static const char *const databases[] = {PACKAGE_DATABASE "/status", "/lib/apk/db/installed", "/var/lib/pacman/local"};
+    static const char *const databases[] = {PACKAGE_DATABASE "/status", "/lib/apk/db/installed",
+                                            "/var/lib/pacman/local"};
     AUTO_BUF struct buf note = {0};
     AUTO_STRV struct strv packages = {0};
     char kept[512];
@@ -156,7 +172,8 @@ int host_identify(const struct state *state, struct digest *digest)
     buf_puts(&note, "1 ");
     FOR_EACH (path, databases)
         if (stat(*path, &status) == 0)
-            buf_printf(&note, "%ju.%ju.%ju ", (uintmax_t)status.st_ino, (uintmax_t)status.st_size, (uintmax_t)nanoseconds(status.st_ctim));
+            buf_printf(&note, "%ju.%ju.%ju ", (uintmax_t)status.st_ino, (uintmax_t)status.st_size,
+                       (uintmax_t)nanoseconds(status.st_ctim));
     read_short_file(state->fd, SEEN "/host", kept, sizeof kept);
     if (digest_parse(after_prefix(kept, note.data), digest))
         return 0;

@@ -1,4 +1,5 @@
-/* The host as a base. Its programs are not copied, so they can only be checked. Functions describe their errors. */
+/* The host as a base. Its programs are not copied, so they can only be checked. Functions describe their
+ * errors. */
 #pragma once
 
 #include "base/digest.h"

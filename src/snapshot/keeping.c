@@ -27,10 +27,12 @@ static json_t *describe(const struct state *state, int trees, const struct diges
     AUTO_FREE char *path = xformat("snapshots/builds/%s", is_sound && lock ? lock : "");
     json_auto_t *build = store_read_json(state->fd, path);
     fstatat(snapshot.dir, SNAPSHOT_MANIFEST, &status, 0);
-    return json_pack("{s:s, s:O?, s:O?, s:s, s:O?, s:b, s:b, s:o}", "id", id->text, "base", json_object_get(snapshot.manifest, "base"),
-                     "bytes", json_object_get(snapshot.manifest, "bytes"), "created", clock_format(nanoseconds(status.st_mtim)).text,
-                     "project", json_object_get(build, "project"), "current", current && streq(current, digest_hex(id)), "in_use", in_use,
-                     "error", json_text(is_sound ? NULL : last_error()->message));
+    return json_pack("{s:s, s:O?, s:O?, s:s, s:O?, s:b, s:b, s:o}", "id", id->text, "base",
+                     json_object_get(snapshot.manifest, "base"), "bytes",
+                     json_object_get(snapshot.manifest, "bytes"), "created",
+                     clock_format(nanoseconds(status.st_mtim)).text, "project",
+                     json_object_get(build, "project"), "current", current && streq(current, digest_hex(id)),
+                     "in_use", in_use, "error", json_text(is_sound ? NULL : last_error()->message));
 }
 
 json_t *snapshots_list(const struct state *state, const char *project)
@@ -51,7 +53,8 @@ json_t *snapshots_list(const struct state *state, const char *project)
             continue;
         json_t *entry = describe(state, trees, &id, current);
         size_t at = json_array_size(list);
-        while (at && strcmp(json_get_text_or_empty(json_array_get(list, at - 1), "created"), json_get_text_or_empty(entry, "created")) > 0)
+        while (at && strcmp(json_get_text_or_empty(json_array_get(list, at - 1), "created"),
+                            json_get_text_or_empty(entry, "created")) > 0)
             at--;
         json_array_insert_new(list, at, entry);
     }
@@ -67,7 +70,9 @@ int snapshot_export(const struct snapshot *snapshot, const char *file)
 {
     uid_t owner;
     if (is_on_host(snapshot)) {
-        fail("snapshot %.12s stands on this host's own system, which it does not hold, so it cannot be exported", digest_hex(&snapshot->id));
+        fail("snapshot %.12s stands on this host's own system, which it does not hold, so it cannot be "
+             "exported",
+             digest_hex(&snapshot->id));
         return fail_remedy("Prepare on another base, such as {debian: bookworm}.");
     }
     if (access(file, F_OK) == 0)
@@ -84,7 +89,8 @@ int snapshot_export(const struct snapshot *snapshot, const char *file)
     return result;
 }
 
-/* The digests show that the file is whole, not that it is honest: it must have no more than a snapshot's parts. */
+/* The digests show that the file is whole, not that it is honest: it must have no more than a snapshot's
+ * parts. */
 static int check_shape(const struct snapshot *snapshot)
 {
     static const char *const files[] = {SNAPSHOT_MANIFEST, SNAPSHOT_FILES, SNAPSHOT_CODE, SNAPSHOT_LOCK};
@@ -92,14 +98,19 @@ static int check_shape(const struct snapshot *snapshot)
     AUTO_STRV struct strv names = {0};
     AUTO_BUF struct buf lock = {0};
     struct stat status;
-    bool is_sound = !is_on_host(snapshot) && list_names(snapshot->dir, &names) == 0 && names.count == COUNT(files) + COUNT(directories);
+    bool is_sound = !is_on_host(snapshot) && list_names(snapshot->dir, &names) == 0 &&
+                    names.count == COUNT(files) + COUNT(directories);
     FOR_EACH (name, files)
-        is_sound &= fstatat(snapshot->dir, *name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode);
+        is_sound &=
+            fstatat(snapshot->dir, *name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode);
     FOR_EACH (name, directories)
-        is_sound &= fstatat(snapshot->dir, *name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
+        is_sound &=
+            fstatat(snapshot->dir, *name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode);
     if (!is_sound || lock_read(snapshot->path, &lock) <= 0)
         return fail("it does not have the parts of a snapshot");
-    return streq(digest_of(lock.data, lock.length).text, json_get_text_or_empty(snapshot->manifest, "lock")) ? 0 : fail("its lock is not the one that it names");
+    return streq(digest_of(lock.data, lock.length).text, json_get_text_or_empty(snapshot->manifest, "lock"))
+               ? 0
+               : fail("its lock is not the one that it names");
 }
 
 static int unpack(const struct state *state, int archive, const char *path, struct snapshot *snapshot)
@@ -110,8 +121,8 @@ static int unpack(const struct state *state, int archive, const char *path, stru
         return -1;
     if (fchown(dir, to.owner, to.owner) < 0)
         return fail_errno("cannot write in %s", path);
-    if (archive_unpack(&to, archive, NULL) < 0 || snapshot_open_at(snapshot, path) < 0 || check_shape(snapshot) < 0 || snapshot_verify(snapshot) < 0 ||
-        tree_cover_project(path) < 0)
+    if (archive_unpack(&to, archive, NULL) < 0 || snapshot_open_at(snapshot, path) < 0 ||
+        check_shape(snapshot) < 0 || snapshot_verify(snapshot) < 0 || tree_cover_project(path) < 0)
         return -1;
     return snapshot_publish(snapshot, state);
 }
@@ -157,7 +168,8 @@ static void note_inputs(int builds, const char *lock, struct strv *layers, struc
     const json_t *list = json_object_get(build, "downloads");
     json_get_strv(build, "layers", layers);
     for (size_t i = 0; i < json_array_size(list); i++)
-        strv_add(downloads, after_prefix(json_get_text_or_empty(json_array_get(list, i), "digest"), "sha256:") ?: "");
+        strv_add(downloads,
+                 after_prefix(json_get_text_or_empty(json_array_get(list, i), "digest"), "sha256:") ?: "");
 }
 
 int snapshots_prune(const struct state *state)
@@ -172,7 +184,8 @@ int snapshots_prune(const struct state *state)
     AUTO_CLOSE int builds = store_part(state, "builds");
     if (tree_dir < 0 || lock_dir < 0 || builds < 0)
         return -1;
-    if (list_names(tree_dir, &trees) < 0 || sweep(state, "locks", &trees, true) < 0 || list_names(lock_dir, &locks) < 0)
+    if (list_names(tree_dir, &trees) < 0 || sweep(state, "locks", &trees, true) < 0 ||
+        list_names(lock_dir, &locks) < 0)
         return fail_errno("cannot list the snapshots");
     STRV_FOR_EACH (lock, &locks)
         note_inputs(builds, *lock, &layers, &downloads);
@@ -180,6 +193,7 @@ int snapshots_prune(const struct state *state)
     if (sweep(state, "steps", &layers, true) < 0 || sweep(state, "builds", &locks, false) < 0 ||
         sweep(state, "work", &(struct strv){0}, false) < 0)
         return -1;
-    int gone_layers = sweep(state, "layers", &layers, false), gone_files = sweep(state, "downloads", &downloads, false);
+    int gone_layers = sweep(state, "layers", &layers, false),
+        gone_files = sweep(state, "downloads", &downloads, false);
     return gone_layers < 0 || gone_files < 0 ? -1 : gone_layers + gone_files;
 }

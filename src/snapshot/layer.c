@@ -29,7 +29,8 @@ static int tidy(int parent, const char *name, int depth, uint64_t *holes)
     uint64_t stored = (uint64_t)status.st_blocks * 512;
     *holes += (uint64_t)status.st_size > stored ? (uint64_t)status.st_size - stored : 0;
     if (depth > LAYER_DEEPEST || *holes > MOST_HOLES)
-        return fail("%s is %s", name, depth > LAYER_DEEPEST ? "nested too deeply" : "a sparse file that is too large");
+        return fail("%s is %s", name,
+                    depth > LAYER_DEEPEST ? "nested too deeply" : "a sparse file that is too large");
     mode_t mode = (status.st_mode & 0777) | (is_directory ? 0700 : 0400);
     if (mode != (status.st_mode & 07777) && fchmodat(parent, name, mode, 0) < 0)
         return fail_errno("cannot set the mode of %s", name);
@@ -47,7 +48,8 @@ int layer_tidy(const char *layer)
 {
     /* What cordon itself wrote for the step, and what comes from the project in every run. */
     static const char *const foreign[] = {LAYER_ROOT "/etc/gitconfig", LAYER_WORKSPACE "/.git",
-                                          LAYER_WORKSPACE "/" PROJECT_POLICY, LAYER_WORKSPACE "/" PROJECT_LOCK};
+                                          LAYER_WORKSPACE "/" PROJECT_POLICY,
+                                          LAYER_WORKSPACE "/" PROJECT_LOCK};
     uint64_t holes = 0;
     AUTO_CLOSE int top = open_directory(AT_FDCWD, layer);
     FOR_EACH (part, parts)
@@ -69,7 +71,8 @@ struct merging {
 
 static int merge(const struct merging *merging, int from, int to, const char *name);
 
-static int merge_directory(const struct merging *merging, int from, int to, const char *name, const struct stat *status)
+static int merge_directory(const struct merging *merging, int from, int to, const char *name,
+                           const struct stat *status)
 {
     struct stat existing;
     AUTO_CLOSE int source = open_directory(from, name);
@@ -85,7 +88,9 @@ static int merge_directory(const struct merging *merging, int from, int to, cons
     for (const struct dirent64 *entry; (entry = listing_next(&listing));)
         if (merge(merging, source, target, entry->d_name) < 0)
             return -1;
-    return fchmod(target, status->st_mode & 0777) < 0 ? -1 : futimens(target, (struct timespec[]){status->st_atim, status->st_mtim});
+    return fchmod(target, status->st_mode & 0777) < 0
+               ? -1
+               : futimens(target, (struct timespec[]){status->st_atim, status->st_mtim});
 }
 
 static int merge(const struct merging *merging, int from, int to, const char *name)
@@ -107,7 +112,8 @@ int layer_merge(const char *layer, const char *tree, uid_t owner)
     AUTO_CLOSE int from = open_directory(AT_FDCWD, layer);
     AUTO_CLOSE int to = open_directory(AT_FDCWD, tree);
     FOR_EACH (part, parts)
-        if (from < 0 || to < 0 || merge(&(struct merging){owner, streq(*part, LAYER_HOST)}, from, to, *part) < 0)
+        if (from < 0 || to < 0 ||
+            merge(&(struct merging){owner, streq(*part, LAYER_HOST)}, from, to, *part) < 0)
             return fail_errno("cannot add %s to the snapshot", layer);
     return 0;
 }
@@ -151,8 +157,15 @@ static int furnish_etc(int root, uid_t owner)
 
 int tree_furnish(const char *tree, uid_t owner)
 {
-    static const char *const places[] = {"dev", "etc", "proc", "tmp", "var/tmp", &SANDBOX_HOME[1], &SANDBOX_NOTES[1],
-                                         &SANDBOX_OUT[1], &SANDBOX_WORKSPACE[1]};
+    static const char *const places[] = {"dev",
+                                         "etc",
+                                         "proc",
+                                         "tmp",
+                                         "var/tmp",
+                                         &SANDBOX_HOME[1],
+                                         &SANDBOX_NOTES[1],
+                                         &SANDBOX_OUT[1],
+                                         &SANDBOX_WORKSPACE[1]};
     AUTO_CLOSE int top = open_directory(AT_FDCWD, tree);
     AUTO_CLOSE int workspace = make_owned(top, LAYER_WORKSPACE, owner);
     AUTO_CLOSE int root = make_owned(top, LAYER_ROOT, owner);

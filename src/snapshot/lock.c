@@ -13,7 +13,9 @@ int lock_read(const char *project, struct buf *text)
     AUTO_CLOSE int fd = open_regular(dir, PROJECT_LOCK, &status);
     if (fd < 0 && errno == ENOENT)
         return 0;
-    return fd < 0 || read_all(fd, text, 16 << 20) < 0 ? fail_errno("cannot read %s/" PROJECT_LOCK " as a plain file", project) : 1;
+    return fd < 0 || read_all(fd, text, 16 << 20) < 0
+               ? fail_errno("cannot read %s/" PROJECT_LOCK " as a plain file", project)
+               : 1;
 }
 
 json_t *lock_parse(const struct buf *text)
@@ -21,7 +23,9 @@ json_t *lock_parse(const struct buf *text)
     json_auto_t *lock = json_parse_object(text->data ?: "", text->length);
     if (json_get_number(lock, "format") == 1)
         return json_incref(lock);
-    fail(json_get_number(lock, "format") > 1 ? PROJECT_LOCK " is from a later cordon" : PROJECT_LOCK " is damaged: it is not the JSON that prepare writes");
+    fail(json_get_number(lock, "format") > 1 ? PROJECT_LOCK " is from a later cordon"
+                                             : PROJECT_LOCK
+             " is damaged: it is not the JSON that prepare writes");
     fail_remedy("Restore it, or remove it and prepare again.");
     return NULL;
 }
@@ -39,8 +43,9 @@ int lock_write(const char *project, const struct buf *text)
     AUTO_CLOSE int dir = open_directory(AT_FDCWD, project);
     unlinkat(dir, draft, 0);
     AUTO_CLOSE int fd = openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    if (fd >= 0 && write_all(fd, text->data, text->length) == 0 && fsync(fd) == 0 && fstat(dir, &owner) == 0 &&
-        (geteuid() != 0 || fchown(fd, owner.st_uid, owner.st_gid) == 0) && renameat(dir, draft, dir, PROJECT_LOCK) == 0)
+    if (fd >= 0 && write_all(fd, text->data, text->length) == 0 && fsync(fd) == 0 &&
+        fstat(dir, &owner) == 0 && (geteuid() != 0 || fchown(fd, owner.st_uid, owner.st_gid) == 0) &&
+        renameat(dir, draft, dir, PROJECT_LOCK) == 0)
         return 0;
     fail_errno("cannot write %s/" PROJECT_LOCK, project);
     unlinkat(dir, draft, 0);
@@ -60,15 +65,16 @@ void lock_compare_environment(const json_t *lock, const struct environment *envi
     json_auto_t *now = environment_to_json(environment);
     const char *key;
     json_t *value;
-    json_object_foreach(now, key, value)
-    {
+    json_object_foreach (now, key, value) {
         const json_t *pinned = json_object_get(json_object_get(lock, "environment"), key);
         AUTO_BUF struct buf old = {0};
         AUTO_BUF struct buf new = {0};
         json_add(&old, pinned ?: json_null(), 0);
         json_add(&new, value, 0);
         if (!json_equal(pinned, value))
-            strv_take(lines, xformat("the policy: %s.%s was %.120s, and is %.120s", streq(key, "hide") ? "defaults" : "environment", key, old.data, new.data));
+            strv_take(lines,
+                      xformat("the policy: %s.%s was %.120s, and is %.120s",
+                              streq(key, "hide") ? "defaults" : "environment", key, old.data, new.data));
     }
 }
 
@@ -100,7 +106,8 @@ int lock_check_downloads(const json_t *lock, const struct strv *pins, bool all)
     strv_sort(&locked);
     STRV_FOR_EACH (pin, pins)
         if (!is_among(*pin, &locked, &rival))
-            return rival ? fail("a download differs from " PROJECT_LOCK ": %s, where the lock has%s", *pin, digest_in(rival))
+            return rival ? fail("a download differs from " PROJECT_LOCK ": %s, where the lock has%s", *pin,
+                                digest_in(rival))
                          : fail("a download is not in " PROJECT_LOCK ": %s", *pin);
     STRV_FOR_EACH (pin, &locked)
         if (all && !is_among(*pin, pins, &rival))

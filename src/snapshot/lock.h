@@ -23,5 +23,6 @@ int lock_write(const char *project, const struct buf *text);
 struct digest environment_digest(const struct environment *environment);
 /* Adds a line for each key of `environment` that is not as the lock has it. */
 void lock_compare_environment(const json_t *lock, const struct environment *environment, struct strv *lines);
-/* Fails if one of `pins`, as downloads_pin makes them, is not the lock's; with `all`, also if one is missing. */
+/* Fails if one of `pins`, as downloads_pin makes them, is not the lock's; with `all`, also if one is missing.
+ */
 int lock_check_downloads(const json_t *lock, const struct strv *pins, bool all);

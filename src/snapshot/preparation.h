@@ -55,7 +55,8 @@ int step_run(const struct preparation *preparation, const struct step *step);
 /* Makes a new directory below `scratch`. Returns its path, or NULL. */
 char *preparation_directory(const struct preparation *preparation);
 /* Sets what a run must know of a tree, apart from where it is. `facts` are the base's. */
-void preparation_survey(const struct preparation *preparation, const char *tree, const json_t *facts, struct ground *ground);
+void preparation_survey(const struct preparation *preparation, const char *tree, const json_t *facts,
+                        struct ground *ground);
 
 /*
  * Something that changes whenever the base may have, as far as can be told without a network. A base that was

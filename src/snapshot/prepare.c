@@ -85,10 +85,11 @@ static int compose_lock(struct work *work)
     if (!revision)
         return -1;
     json_auto_t *lock = json_pack(
-        "{s:i, s:o, s:{s:s, s:o, s:O?}, s:O, s:o, s:O}", "format", 1, "environment", environment_to_json(&preparation->policy.environment),
-        "base", "kind", base_kind_names[base->kind], "name", json_text(base->name), "digest", json_object_get(work->assembly.base, "digest"),
-        "project", revision, "agents", json_incref(json_object_get(work->agents, "agents")) ?: json_array(),
-        "packages", json_object_get(work->inventory, "packages"));
+        "{s:i, s:o, s:{s:s, s:o, s:O?}, s:O, s:o, s:O}", "format", 1, "environment",
+        environment_to_json(&preparation->policy.environment), "base", "kind", base_kind_names[base->kind],
+        "name", json_text(base->name), "digest", json_object_get(work->assembly.base, "digest"), "project",
+        revision, "agents", json_incref(json_object_get(work->agents, "agents")) ?: json_array(), "packages",
+        json_object_get(work->inventory, "packages"));
     json_set_strv(lock, "downloads", &pins);
     lock_format(lock, &work->text);
     return 0;
@@ -99,10 +100,12 @@ static json_t *describe_tree(const struct work *work, const struct digest *lock)
     const struct environment *environment = &work->preparation->policy.environment;
     struct ground ground;
     preparation_survey(work->preparation, work->assembly.tree, work->assembly.base, &ground);
-    json_t *manifest = json_pack("{s:i, s:{s:s, s:o, s:O?}, s:s, s:s, s:s, s:b, s:b}", "format", 1, "base", "kind", base_kind_names[environment->base.kind],
-                                 "name", json_text(environment->base.name), "digest", json_object_get(work->assembly.base, "digest"),
-                                 "lock", lock->text, "environment", environment_digest(environment).text, "code", work->source.digest.text,
-                                 "has_home", ground.has_home, "has_agents", ground.has_agents);
+    json_t *manifest =
+        json_pack("{s:i, s:{s:s, s:o, s:O?}, s:s, s:s, s:s, s:b, s:b}", "format", 1, "base", "kind",
+                  base_kind_names[environment->base.kind], "name", json_text(environment->base.name),
+                  "digest", json_object_get(work->assembly.base, "digest"), "lock", lock->text, "environment",
+                  environment_digest(environment).text, "code", work->source.digest.text, "has_home",
+                  ground.has_home, "has_agents", ground.has_agents);
     json_set_strv(manifest, "env", &ground.env);
     json_set_strv(manifest, "hide", &environment->hide);
     strv_free(&ground.env);
@@ -111,7 +114,9 @@ static json_t *describe_tree(const struct work *work, const struct digest *lock)
 
 static int add_note(int dir, const char *name, const struct buf *text)
 {
-    return create_file(dir, name, 0444, text->data, text->length) < 0 ? fail_errno("cannot write %s in the snapshot", name) : 0;
+    return create_file(dir, name, 0444, text->data, text->length) < 0
+               ? fail_errno("cannot write %s in the snapshot", name)
+               : 0;
 }
 
 static int seal(struct work *work, const struct digest *lock)
@@ -141,8 +146,9 @@ static int keep(struct work *work)
     work->is_reused = streq(json_get_text_or_empty(last, "key"), work->assembly.key.text) &&
                       snapshot_open_for_lock(&work->snapshot, preparation->state, &lock) == 0;
     if (!work->is_reused) {
-        json_auto_t *build = json_pack("{s:i, s:o, s:s, s:O}", "format", 1, "project", json_text(preparation->project), "key",
-                                       work->assembly.key.text, "downloads", work->assembly.downloads);
+        json_auto_t *build =
+            json_pack("{s:i, s:o, s:s, s:O}", "format", 1, "project", json_text(preparation->project), "key",
+                      work->assembly.key.text, "downloads", work->assembly.downloads);
         json_set_strv(build, "layers", &work->assembly.layers);
         snapshot_close(&work->snapshot);
         if (builds < 0 || seal(work, &lock) < 0 || store_write_json(builds, digest_hex(&lock), build) < 0)
@@ -150,7 +156,9 @@ static int keep(struct work *work)
     }
     if (streq(work->text.data, buf_text(&work->old_text)))
         return 0;
-    return trust_own_lock(preparation->state->path, preparation->project, &work->text) < 0 ? -1 : lock_write(preparation->project, &work->text);
+    return trust_own_lock(preparation->state->path, preparation->project, &work->text) < 0
+               ? -1
+               : lock_write(preparation->project, &work->text);
 }
 
 static int carry_out(struct work *work)
@@ -159,12 +167,14 @@ static int carry_out(struct work *work)
     const struct policy *policy = &preparation->policy;
     struct assembly *assembly = &work->assembly;
     if (agents_check(&policy->environment) < 0 || read_old_lock(work) < 0 ||
-        source_survey(&work->source, preparation->state, preparation->project, &policy->environment.hide, &policy->key_files) < 0 ||
+        source_survey(&work->source, preparation->state, preparation->project, &policy->environment.hide,
+                      &policy->key_files) < 0 ||
         (preparation->locked && check_locked_inputs(work) < 0))
         return -1;
     source_catalog(&work->source, &work->code);
     if (recipes_add_base(assembly) < 0 || recipes_add_setup(assembly, &work->source) < 0 ||
-        (policy->environment.agents.count && !(work->agents = agents_install(assembly))) || recipes_add_tests(assembly) < 0)
+        (policy->environment.agents.count && !(work->agents = agents_install(assembly))) ||
+        recipes_add_tests(assembly) < 0)
         return -1;
     work->inventory = recipes_add_inventory(assembly);
     return !work->inventory || compose_lock(work) < 0 ? -1 : keep(work);
@@ -198,15 +208,17 @@ json_t *prepare(struct preparation *preparation)
         return NULL;
     AUTO_CLOSE int store = store_lock(preparation->state, false);
     AUTO_CLOSE int claim = store < 0 ? -1 : claim_scratch(preparation);
-    struct work work = {.preparation = preparation,
-                        .assembly = {.preparation = preparation, .downloads = json_array(), .steps = json_array()},
-                        .snapshot = SNAPSHOT_CLOSED};
+    struct work work = {
+        .preparation = preparation,
+        .assembly = {.preparation = preparation, .downloads = json_array(), .steps = json_array()},
+        .snapshot = SNAPSHOT_CLOSED};
     json_t *report = NULL;
     umask(022);
     if (claim >= 0 && carry_out(&work) == 0)
-        report = json_pack("{s:s, s:b, s:b, s:O, s:O}", "snapshot", work.snapshot.id.text, "reused", work.is_reused, "lock_changed",
-                           !streq(work.text.data, work.old_text.data), "bytes", json_object_get(work.snapshot.manifest, "bytes"),
-                           "steps", work.assembly.steps);
+        report =
+            json_pack("{s:s, s:b, s:b, s:O, s:O}", "snapshot", work.snapshot.id.text, "reused",
+                      work.is_reused, "lock_changed", !streq(work.text.data, work.old_text.data), "bytes",
+                      json_object_get(work.snapshot.manifest, "bytes"), "steps", work.assembly.steps);
     if (claim >= 0)
         remove_tree(claim, "scratch");
     assembly_free(&work.assembly);

@@ -13,7 +13,8 @@ enum {
     LONGEST_TITLE = 100
 };
 
-static int build_base(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts)
+static int build_base(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                      json_t *facts)
 {
     const struct preparation *preparation = assembly->preparation;
     AUTO_STRV struct strv packages = {0};
@@ -29,7 +30,8 @@ static int build_base(struct assembly *assembly, const struct layer_recipe *reci
 
 static int check_base(const struct assembly *assembly, const json_t *facts)
 {
-    const char *locked = json_get_text_or_empty(json_object_get(assembly->preparation->old_lock, "base"), "digest");
+    const char *locked =
+        json_get_text_or_empty(json_object_get(assembly->preparation->old_lock, "base"), "digest");
     const char *found = json_get_text_or_empty(facts, "digest");
     return streq(found, locked) ? 0 : fail("its digest is %s, where " PROJECT_LOCK " has %s", found, locked);
 }
@@ -38,13 +40,18 @@ int recipes_add_base(struct assembly *assembly)
 {
     const struct preparation *preparation = assembly->preparation;
     const struct base *base = &preparation->policy.environment.base;
-    AUTO_FREE char *title = base->name ? xformat("base: %s %s", base_kind_names[base->kind], base->name)
-                                       : xstrdup("base: the host, which is checked against its package database, and is not pinned");
+    AUTO_FREE char *title =
+        base->name
+            ? xformat("base: %s %s", base_kind_names[base->kind], base->name)
+            : xstrdup("base: the host, which is checked against its package database, and is not pinned");
     struct digest key;
-    if ((base->kind == BASE_HOST ? host_identify(preparation->state, &key) : base_identify(preparation, &key)) < 0)
+    if ((base->kind == BASE_HOST ? host_identify(preparation->state, &key)
+                                 : base_identify(preparation, &key)) < 0)
         return -1;
-    AUTO_FREE char *inputs = xformat("base %s %s %s", base_kind_names[base->kind], key.text, base->digest ?: "");
-    assembly->base = assembly_add(assembly, &(struct layer_recipe){title, inputs, true, build_base, check_base, NULL});
+    AUTO_FREE char *inputs =
+        xformat("base %s %s %s", base_kind_names[base->kind], key.text, base->digest ?: "");
+    assembly->base =
+        assembly_add(assembly, &(struct layer_recipe){title, inputs, true, build_base, check_base, NULL});
     return assembly->base ? 0 : -1;
 }
 
@@ -53,7 +60,8 @@ struct portion {
     struct strv directories;
 };
 
-static int copy_code(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts)
+static int copy_code(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                     json_t *facts)
 {
     const struct portion *portion = recipe->context;
     uid_t owner = assembly->preparation->owner;
@@ -88,7 +96,8 @@ static bool is_shown(const struct setup_step *step, const char *path)
 }
 
 /* Takes from the catalog `left` what the step sees. With no step, that is all. */
-static int add_code(struct assembly *assembly, const struct source *source, const struct setup_step *step, struct strv *left)
+static int add_code(struct assembly *assembly, const struct source *source, const struct setup_step *step,
+                    struct strv *left)
 {
     struct portion portion = {0};
     AUTO_STRV struct strv all = *left;
@@ -99,13 +108,15 @@ static int add_code(struct assembly *assembly, const struct source *source, cons
         source_list_directories(source, &portion.directories);
     AUTO_FREE char *directories = strv_join(&portion.directories, "\n");
     AUTO_FREE char *inputs = xformat("code %s %s", catalog_digest(&portion.files).text, directories);
-    json_auto_t *facts = assembly_add(assembly, &(struct layer_recipe){.inputs = inputs, .build = copy_code, .context = &portion});
+    json_auto_t *facts = assembly_add(
+        assembly, &(struct layer_recipe){.inputs = inputs, .build = copy_code, .context = &portion});
     strv_free(&portion.files);
     strv_free(&portion.directories);
     return facts ? 0 : -1;
 }
 
-static int run_step(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts)
+static int run_step(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                    json_t *facts)
 {
     struct step step = *(const struct step *)recipe->context;
     if (assembly_merge(assembly) < 0)
@@ -121,16 +132,22 @@ static int run_step(struct assembly *assembly, const struct layer_recipe *recipe
 static int add_command(struct assembly *assembly, const char *what, const char *script, struct step step)
 {
     const struct policy *policy = &assembly->preparation->policy;
-    int shown = (int)strcspn(script, "\n");
+    size_t shown = strcspn(script, "\n");
     shown = shown < LONGEST_TITLE ? shown : LONGEST_TITLE;
-    AUTO_FREE char *title = xformat("%s: %.*s%s", what, shown, script, script[shown + strspn(script + shown, "\n")] ? " ..." : "");
+    AUTO_FREE char *title = xformat("%s: %.*s%s", what, (int)shown, script,
+                                    script[shown + strspn(script + shown, "\n")] ? " ..." : "");
     AUTO_BUF struct buf inputs = {0};
-    json_auto_t *json = json_pack("{s:i, s:b, s:o}", "kind", step.kind, "git", step.sees_git, "run", json_text(script));
+    json_auto_t *json =
+        json_pack("{s:i, s:b, s:o}", "kind", step.kind, "git", step.sees_git, "run", json_text(script));
     json_set_strv(json, "env", &policy->environment.role.env);
     json_set_strv(json, "hide", &policy->environment.hide);
+    if (step.kind == STEP_TEST)
+        json_object_set_new(json, "services", services_to_json(&policy->services, true));
     json_add(&inputs, json, 0);
     step.command = (struct strv){(char *[]){"/bin/sh", "-ec", (char *)script, NULL}, 3};
-    json_auto_t *facts = assembly_add(assembly, &(struct layer_recipe){.title = title, .inputs = inputs.data, .build = run_step, .context = &step});
+    json_auto_t *facts = assembly_add(
+        assembly,
+        &(struct layer_recipe){.title = title, .inputs = inputs.data, .build = run_step, .context = &step});
     return facts ? 0 : -1;
 }
 
@@ -146,7 +163,8 @@ int recipes_add_setup(struct assembly *assembly, const struct source *source)
         if (!has_all && add_code(assembly, source, step, &left) < 0)
             return -1;
         has_all = !step->is_narrowed;
-        if (add_command(assembly, what, step->command, (struct step){.kind = STEP_SETUP, .network = STEP_RECORDED, .sees_git = has_all}) < 0)
+        if (add_command(assembly, what, step->command,
+                        (struct step){.kind = STEP_SETUP, .network = STEP_RECORDED, .sees_git = has_all}) < 0)
             return -1;
     }
     return has_all ? 0 : add_code(assembly, source, NULL, &left);
@@ -157,13 +175,15 @@ int recipes_add_tests(struct assembly *assembly)
     const struct strv *tests = &assembly->preparation->policy.environment.tests;
     for (size_t i = 0; i < tests->count; i++) {
         AUTO_FREE char *what = xformat("test %zu of %zu, offline", i + 1, tests->count);
-        if (add_command(assembly, what, tests->items[i], (struct step){.kind = STEP_TEST, .sees_git = true}) < 0)
+        if (add_command(assembly, what, tests->items[i], (struct step){.kind = STEP_TEST, .sees_git = true}) <
+            0)
             return -1;
     }
     return 0;
 }
 
-static int list_packages(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer, json_t *facts)
+static int list_packages(struct assembly *assembly, const struct layer_recipe *recipe, const char *layer,
+                         json_t *facts)
 {
     static const char *const parts[] = {LAYER_ROOT, LAYER_WORKSPACE, LAYER_HOST};
     AUTO_STRV struct strv all = {0};

@@ -1,12 +1,14 @@
-/* Which commit the code is, and what is not committed. Git is asked in a sandbox, as a repository can run programs. */
+/* Which commit the code is, and what is not committed. Git is asked in a sandbox, as a repository can run
+ * programs. */
 #include "snapshot/assembly.h"
 
 #include "base/error.h"
 #include "base/path.h"
 #include "snapshot/catalog.h"
 
-static const char script[] = "command -v git || exit 0; git rev-parse -q --verify HEAD >/out/commit || exit 0; "
-                             "git status --porcelain -z --untracked-files=all --no-renames >/out/status";
+static const char script[] =
+    "command -v git || exit 0; git rev-parse -q --verify HEAD >/out/commit || exit 0; "
+    "git status --porcelain -z --untracked-files=all --no-renames >/out/status";
 
 static void read_result(const char *results, const char *name, struct buf *text)
 {
@@ -20,10 +22,14 @@ static void read_result(const char *results, const char *name, struct buf *text)
 
 static void list_uncommitted(const struct buf *status, const struct strv *code, struct strv *lines)
 {
-    for (const char *entry = status->data; entry < status->data + status->length; entry += strlen(entry) + 1) {
+    for (const char *entry = status->data; entry < status->data + status->length;
+         entry += strlen(entry) + 1) {
         const char *path = entry + strnlen(entry, strlen("XY ")), *line = catalog_find(code, path);
         if (*path && !ground_passes(path))
-            strv_take(lines, xformat("%s %s", path, line ? catalog_digest_in(line).text : memchr(entry, 'D', 2) ? "deleted" : "changed"));
+            strv_take(lines, xformat("%s %s", path,
+                                     line                    ? catalog_digest_in(line).text
+                                     : memchr(entry, 'D', 2) ? "deleted"
+                                                             : "changed"));
     }
     strv_sort(lines);
 }
@@ -38,7 +44,9 @@ json_t *revision_describe(const struct preparation *preparation, const struct st
         return json_incref(old);
     AUTO_FREE char *marker = path_join(preparation->project, ".git");
     AUTO_FREE char *results = preparation_directory(preparation);
-    struct step step = {.title = "asking git for the commit", .command = {(char *[]){"/bin/sh", "-c", (char *)script, NULL}, 3}, .results = results};
+    struct step step = {.title = "asking git for the commit",
+                        .command = {(char *[]){"/bin/sh", "-c", (char *)script, NULL}, 3},
+                        .results = results};
     if (!results || (access(marker, F_OK) == 0 && step_run(preparation, &step) < 0))
         return NULL;
     AUTO_BUF struct buf commit = {0};

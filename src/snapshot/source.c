@@ -46,7 +46,7 @@ static const struct item *item_at(const struct buf *records, size_t at)
     return at + sizeof(struct item) < records->length ? (const void *)(records->data + at) : NULL;
 }
 
-#define ITEMS_FOR_EACH(one, records)                                         \
+#define ITEMS_FOR_EACH(one, records)                                            \
     for (const struct item *one = item_at(records, sizeof(struct header)); one; \
          one = item_at(records, (size_t)((const char *)one - (records)->data) + item_size(one->path)))
 
@@ -58,11 +58,11 @@ static uint64_t stamp_of(const struct stat *status)
 static bool is_unchanged(const struct buf *records, int project)
 {
     struct stat status;
-    ITEMS_FOR_EACH (item, records)
-        if (item->stamp != (fstatat(project, item->path, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0
-                                ? ABSENT
-                                : stamp_of(&status)))
-            return false;
+    ITEMS_FOR_EACH(item, records)
+    if (item->stamp != (fstatat(project, item->path, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) < 0
+                            ? ABSENT
+                            : stamp_of(&status)))
+        return false;
     return true;
 }
 
@@ -80,12 +80,15 @@ static int compare_items(const void *a, const void *b)
     return strcmp(((const struct item *)a)->path, ((const struct item *)b)->path);
 }
 
-static struct item *add_item(struct survey *survey, const char *path, enum role_in_source role, const struct stat *status)
+static struct item *add_item(struct survey *survey, const char *path, enum role_in_source role,
+                             const struct stat *status)
 {
     struct item *item = memset(buf_reserve(&survey->records, item_size(path)), 0, item_size(path));
     memcpy(item->path, path, strlen(path) + 1);
     item->role = role;
-    item->stamp = !status ? ABSENT : nanoseconds(status->st_ctim) + SETTLING > survey->began ? UNSETTLED : stamp_of(status);
+    item->stamp = !status                                                   ? ABSENT
+                  : nanoseconds(status->st_ctim) + SETTLING > survey->began ? UNSETTLED
+                                                                            : stamp_of(status);
     item->inode = status ? status->st_ino : 0;
     item->mode = status ? status->st_mode : 0;
     buf_resize(&survey->records, survey->records.length + item_size(path));
@@ -95,14 +98,16 @@ static struct item *add_item(struct survey *survey, const char *path, enum role_
 static void add_other(struct survey *survey, const char *path, enum role_in_source role)
 {
     struct stat status;
-    add_item(survey, path, role, fstatat(survey->project, path, &status, AT_SYMLINK_NOFOLLOW) == 0 ? &status : NULL);
+    add_item(survey, path, role,
+             fstatat(survey->project, path, &status, AT_SYMLINK_NOFOLLOW) == 0 ? &status : NULL);
 }
 
 static int add_file(struct survey *survey, int dir, const char *path, const struct stat *status)
 {
     struct item *item = add_item(survey, path, IS_CODE, status);
     const struct item *const *earlier = tfind(item, &survey->earlier, compare_items);
-    if (!earlier || item->stamp == UNSETTLED || (*earlier)->stamp != item->stamp || (*earlier)->role != IS_CODE)
+    if (!earlier || item->stamp == UNSETTLED || (*earlier)->stamp != item->stamp ||
+        (*earlier)->role != IS_CODE)
         return digest_of_entry(dir, path_name(path), &item->digest) < 0 ? fail_context("%s", path) : 0;
     item->digest = (*earlier)->digest;
     return 0;
@@ -120,7 +125,8 @@ static int walk(struct survey *survey, int dir, const char *path)
         if (ground_passes(inner) || strv_sorted_contains(&survey->mask.hidden, inner) ||
             fstatat(dir, *name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
-        bool is_directory = S_ISDIR(status.st_mode), has_contents = S_ISREG(status.st_mode) || S_ISLNK(status.st_mode);
+        bool is_directory = S_ISDIR(status.st_mode),
+             has_contents = S_ISREG(status.st_mode) || S_ISLNK(status.st_mode);
         if ((is_directory ? streq(*name, ".git") : !has_contents) ||
             ignore_rules_cover(&survey->ignored, inner, is_directory))
             continue;
@@ -131,10 +137,12 @@ static int walk(struct survey *survey, int dir, const char *path)
     return 0;
 }
 
-static int find_hidden(struct survey *survey, const char *project, const struct strv *hide, const struct strv *key_files)
+static int find_hidden(struct survey *survey, const char *project, const struct strv *hide,
+                       const struct strv *key_files)
 {
     struct strv *hidden = &survey->mask.hidden;
-    if (mask_scan(&survey->mask, survey->project, &(struct scan_options){.path = project, .depth = -1, .patterns = hide}) < 0)
+    if (mask_scan(&survey->mask, survey->project,
+                  &(struct scan_options){.path = project, .depth = -1, .patterns = hide}) < 0)
         return -1;
     strv_add_all(hidden, &survey->mask.scrubbed);
     STRV_FOR_EACH (file, key_files) {
@@ -162,13 +170,13 @@ static struct digest digest_of_settings(const struct strv *hide, const struct st
     return digest_of(both, strlen(both));
 }
 
-static int survey_afresh(struct source *source, struct survey *survey, const char *project, const struct strv *hide,
-                         const struct strv *key_files)
+static int survey_afresh(struct source *source, struct survey *survey, const char *project,
+                         const struct strv *hide, const struct strv *key_files)
 {
     AUTO_STRV struct strv catalog = {0};
     buf_add(&survey->records, &(struct header){0}, sizeof(struct header));
-    ITEMS_FOR_EACH (item, &source->records)
-        tsearch(item, &survey->earlier, compare_items);
+    ITEMS_FOR_EACH(item, &source->records)
+    tsearch(item, &survey->earlier, compare_items);
     add_other(survey, ".git/index", IS_WATCHED);
     add_other(survey, ".git/info/exclude", IS_WATCHED);
     int result = find_hidden(survey, project, hide, key_files) < 0 ? -1 : walk(survey, survey->project, "");
@@ -182,15 +190,16 @@ static int survey_afresh(struct source *source, struct survey *survey, const cha
     return result;
 }
 
-int source_survey(struct source *source, const struct state *state, const char *project, const struct strv *hide,
-                  const struct strv *key_files)
+int source_survey(struct source *source, const struct state *state, const char *project,
+                  const struct strv *hide, const struct strv *key_files)
 {
     AUTO_FREE char *note = path_join(SEEN, project_key(project).text);
     AUTO_CLOSE int top = open_directory(AT_FDCWD, project);
     struct header header = {.format = 1, .settings = digest_of_settings(hide, key_files)}, earlier = {0};
     if (top < 0)
         return fail_errno("cannot open %s", project);
-    if (read_file(state->fd, note, &source->records, SIZE_MAX / 8) == 0 && source->records.length > sizeof earlier)
+    if (read_file(state->fd, note, &source->records, SIZE_MAX / 8) == 0 &&
+        source->records.length > sizeof earlier)
         memcpy(&earlier, source->records.data, sizeof earlier);
     if (earlier.format != header.format)
         buf_free(&source->records);
@@ -212,23 +221,26 @@ int source_survey(struct source *source, const struct state *state, const char *
 
 void source_catalog(const struct source *source, struct strv *catalog)
 {
-    ITEMS_FOR_EACH (item, &source->records)
-        if (item->role == IS_CODE && !S_ISDIR(item->mode))
-            strv_take(catalog, catalog_line((item->mode & S_IFMT) | (item->mode & S_IXUSR ? 0755 : 0644), &item->digest, item->path));
+    ITEMS_FOR_EACH(item, &source->records)
+    if (item->role == IS_CODE && !S_ISDIR(item->mode))
+        strv_take(catalog, catalog_line((item->mode & S_IFMT) | (item->mode & S_IXUSR ? 0755 : 0644),
+                                        &item->digest, item->path));
     catalog_sort(catalog);
 }
 
 void source_list_directories(const struct source *source, struct strv *paths)
 {
-    ITEMS_FOR_EACH (item, &source->records)
-        if (item->role == IS_CODE && S_ISDIR(item->mode))
-            strv_add(paths, item->path);
+    ITEMS_FOR_EACH(item, &source->records)
+    if (item->role == IS_CODE && S_ISDIR(item->mode))
+        strv_add(paths, item->path);
 }
 
 void source_describe(const struct source *source, struct strv *secrets, struct buf *inventory)
 {
-    ITEMS_FOR_EACH (item, &source->records) {
-        uint64_t hash = inventory_hash_path(item->path), words[] = {hash, inventory_identity(hash, item->inode)};
+    ITEMS_FOR_EACH(item, &source->records)
+    {
+        uint64_t hash = inventory_hash_path(item->path),
+                 words[] = {hash, inventory_identity(hash, item->inode)};
         if (item->role == IS_HIDDEN)
             strv_add(secrets, item->path);
         if (item->role == IS_CODE)

@@ -19,8 +19,8 @@ struct source {
 #define AUTO_SOURCE AUTO(source_free)
 
 /* Describes its error. `hide` is patterns, and `key_files` absolute paths. */
-int source_survey(struct source *source, const struct state *state, const char *project, const struct strv *hide,
-                  const struct strv *key_files);
+int source_survey(struct source *source, const struct state *state, const char *project,
+                  const struct strv *hide, const struct strv *key_files);
 /* It has files and links, with the modes that git would give them. */
 void source_catalog(const struct source *source, struct strv *catalog);
 void source_list_directories(const struct source *source, struct strv *paths);

@@ -44,7 +44,8 @@ static bool has_files(int tree, const char *path)
     return dir >= 0 && list_names(dir, &names) == 0 && names.count;
 }
 
-void preparation_survey(const struct preparation *preparation, const char *tree, const json_t *facts, struct ground *ground)
+void preparation_survey(const struct preparation *preparation, const char *tree, const json_t *facts,
+                        struct ground *ground)
 {
     const struct environment *environment = &preparation->policy.environment;
     AUTO_CLOSE int top = open_directory(AT_FDCWD, tree);
@@ -76,7 +77,8 @@ static int allow_too(struct policy *policy, const char *target)
 }
 
 /* In the step's own process, which frees none of this. */
-static int choose_options(struct run_options *options, const struct preparation *preparation, const struct step *step)
+static int choose_options(struct run_options *options, const struct preparation *preparation,
+                          const struct step *step)
 {
     struct policy *policy = &options->policy;
     *options = (struct run_options){.policy = preparation->policy,
@@ -93,6 +95,8 @@ static int choose_options(struct run_options *options, const struct preparation 
     }
     if (step->network == STEP_OFFLINE)
         policy->role.network.count = 0;
+    if (step->kind != STEP_TEST)
+        policy->services.count = 0;
     if (step->kind != STEP_ON_HOST) {
         preparation_survey(preparation, step->tree, step->facts, &options->ground);
         policy->role.env = (struct strv){0}; /* the ground has them */
@@ -105,14 +109,15 @@ static int choose_options(struct run_options *options, const struct preparation 
     return step->allow && step->network != STEP_OFFLINE ? allow_too(policy, step->allow) : 0;
 }
 
-static _Noreturn void be_supervisor(const struct preparation *preparation, const struct step *step, int output, int report,
-                                    const struct download_source *downloads)
+static _Noreturn void be_supervisor(const struct preparation *preparation, const struct step *step,
+                                    int output, int report, const struct download_source *downloads)
 {
     static struct run_options options;
     struct verdict verdict = {0};
     json_t *record = NULL;
     int null = open("/dev/null", O_RDONLY | O_CLOEXEC), status = -1;
-    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 || dup2(output, STDERR_FILENO) < 0) {
+    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(output, STDERR_FILENO) < 0) {
         fail_errno("cannot start a sandbox");
     } else if (choose_options(&options, preparation, step) == 0) {
         options.downloads = downloads;
@@ -127,7 +132,9 @@ static void read_tail(int output, struct strv *lines)
 {
     char text[TAIL_BYTES + 1] = "";
     struct stat status;
-    ssize_t got = fstat(output, &status) < 0 ? -1 : pread(output, text, TAIL_BYTES, MAX(status.st_size - TAIL_BYTES, 0));
+    ssize_t got = fstat(output, &status) < 0
+                      ? -1
+                      : pread(output, text, TAIL_BYTES, MAX(status.st_size - TAIL_BYTES, 0));
     for (char *at = text; got > 0 && (at = memchr(at, '\0', (size_t)(text + got - at)));)
         *at = ' ';
     strv_split(lines, text, "\r\n");
@@ -141,7 +148,8 @@ static void show_progress(int output, uint64_t began)
     struct winsize size = {0};
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     read_tail(output, &lines);
-    buf_printf(&line, "        %jus  %s", (uintmax_t)((clock_now() - began) / SECOND), lines.count ? lines.items[lines.count - 1] : "");
+    buf_printf(&line, "        %jus  %s", (uintmax_t)((clock_now() - began) / SECOND),
+               lines.count ? lines.items[lines.count - 1] : "");
     for (char *at = line.data; *at; at++)
         *at = (char)(*at < ' ' || *at > '~' ? ' ' : *at);
     fprintf(stderr, "\r\033[K%.*s", (size.ws_col ?: 80) - 1, line.data);
@@ -175,13 +183,15 @@ static int attend(const struct preparation *preparation, pid_t child, int output
     return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? STATUS_ERROR : shell_status(status);
 }
 
-static int explain_failure(const struct preparation *preparation, const struct step *step, int status, int output, int report)
+static int explain_failure(const struct preparation *preparation, const struct step *step, int status,
+                           int output, int report)
 {
     struct verdict verdict = {0};
     AUTO_STRV struct strv lines = {0};
     read_exactly_at(report, &verdict, sizeof verdict, 0);
     read_tail(output, &lines);
-    for (size_t i = lines.count - MIN(lines.count, TAIL_LINES); !preparation->verbose && i < lines.count; i++) {
+    for (size_t i = lines.count - MIN(lines.count, TAIL_LINES); !preparation->verbose && i < lines.count;
+         i++) {
         AUTO_BUF struct buf visible = {0};
         text_add_visible(&visible, lines.items[i], strlen(lines.items[i]), TEXT_KEEP_LAYOUT);
         fprintf(stderr, "      | %s\n", buf_text(&visible));
@@ -190,7 +200,8 @@ static int explain_failure(const struct preparation *preparation, const struct s
     if (!*verdict.why.message)
         fail("it failed with status %d", status);
     if (*verdict.id.text)
-        fail_remedy("%s%sIts log is kept: cordon log --output %s", verdict.why.remedy, *verdict.why.remedy ? "\n" : "", verdict.id.text);
+        fail_remedy("%s%sIts log is kept: cordon log --output %s", verdict.why.remedy,
+                    *verdict.why.remedy ? "\n" : "", verdict.id.text);
     return fail_context("%s", step->title);
 }
 
@@ -203,7 +214,8 @@ int step_run(const struct preparation *preparation, const struct step *step)
 {
     bool is_recorded = step->network == STEP_RECORDED;
     AUTO_CLOSE int cache = preparation->offline ? downloads_open(preparation->state) : -1;
-    if ((preparation->offline && cache < 0) || (step->kind != STEP_ON_HOST && tree_furnish(step->tree, preparation->owner) < 0))
+    if ((preparation->offline && cache < 0) ||
+        (step->kind != STEP_ON_HOST && tree_furnish(step->tree, preparation->owner) < 0))
         return -1;
     if (preparation->offline && step->network == STEP_ONLINE)
         return fail("%s: it needs the network, and this is --offline", step->title);
@@ -226,5 +238,7 @@ int step_run(const struct preparation *preparation, const struct step *step)
         return -1;
     if (status != 0)
         return explain_failure(preparation, step, status, output, report);
-    return step->kind == STEP_SETUP && step->results && layer_tidy(step->results) < 0 ? fail_context("%s", step->title) : 0;
+    return step->kind == STEP_SETUP && step->results && layer_tidy(step->results) < 0
+               ? fail_context("%s", step->title)
+               : 0;
 }

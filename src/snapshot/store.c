@@ -54,7 +54,8 @@ char *store_follow(const struct state *state, const char *part, const char *name
 json_t *store_read_json(int dir, const char *path)
 {
     AUTO_BUF struct buf text = {0};
-    json_auto_t *json = read_file(dir, path, &text, 256 << 20) < 0 ? NULL : json_parse_object(buf_text(&text), text.length);
+    json_auto_t *json =
+        read_file(dir, path, &text, 256 << 20) < 0 ? NULL : json_parse_object(buf_text(&text), text.length);
     return json_get_number(json, "format") == 1 ? json_incref(json) : NULL;
 }
 
@@ -100,7 +101,9 @@ int snapshot_open_at(struct snapshot *snapshot, const char *path)
         return fail_errno("cannot read its manifest");
     snapshot->id = digest_of(buf_text(&text), text.length);
     snapshot->manifest = json_parse_object(text.data, text.length);
-    return json_get_number(snapshot->manifest, "format") == 1 ? 0 : fail("its manifest is damaged, or is from a later cordon");
+    return json_get_number(snapshot->manifest, "format") == 1
+               ? 0
+               : fail("its manifest is damaged, or is from a later cordon");
 }
 
 int snapshot_open(struct snapshot *snapshot, const struct state *state, const struct digest *id)
@@ -117,7 +120,8 @@ int snapshot_open_for_lock(struct snapshot *snapshot, const struct state *state,
     AUTO_FREE char *name = store_follow(state, "locks", digest_hex(lock));
     struct digest id;
     errno = ENOENT;
-    return id_from_name(name, &id) ? snapshot_open(snapshot, state, &id) : fail_errno("the lock has no snapshot");
+    return id_from_name(name, &id) ? snapshot_open(snapshot, state, &id)
+                                   : fail_errno("the lock has no snapshot");
 }
 
 void snapshot_close(struct snapshot *snapshot)
@@ -150,7 +154,9 @@ int snapshot_seal(const char *tree, json_t *manifest)
     json_set_text(manifest, "files", catalog_digest(&catalog).text);
     json_set_number(manifest, "bytes", bytes);
     json_add_line(&line, manifest);
-    return create_file(dir, SNAPSHOT_MANIFEST, 0444, line.data, line.length) < 0 ? fail_errno("cannot write the manifest") : 0;
+    return create_file(dir, SNAPSHOT_MANIFEST, 0444, line.data, line.length) < 0
+               ? fail_errno("cannot write the manifest")
+               : 0;
 }
 
 int snapshot_verify(const struct snapshot *snapshot)
@@ -159,7 +165,8 @@ int snapshot_verify(const struct snapshot *snapshot)
     AUTO_STRV struct strv found = {0};
     AUTO_DIFFERENCE struct difference difference = {0};
     uint64_t bytes = 0;
-    if (catalog_load(&sealed, snapshot->dir, SNAPSHOT_FILES) < 0 || catalog_contents(snapshot->dir, &found, &bytes) < 0)
+    if (catalog_load(&sealed, snapshot->dir, SNAPSHOT_FILES) < 0 ||
+        catalog_contents(snapshot->dir, &found, &bytes) < 0)
         return -1;
     if (!streq(catalog_digest(&sealed).text, json_get_text_or_empty(snapshot->manifest, "files")))
         return fail("its list of files was altered or damaged");
@@ -179,13 +186,15 @@ int snapshot_publish(const struct snapshot *snapshot, const struct state *state)
     if (!digest_parse(json_get_text(snapshot->manifest, "lock"), &lock))
         return fail("its manifest names no lock");
     bool has_twin = faccessat(trees, name, F_OK, 0) == 0;
-    bool is_needed = !has_twin || snapshot_open(&twin, state, &snapshot->id) < 0 || snapshot_verify(&twin) < 0;
+    bool is_needed =
+        !has_twin || snapshot_open(&twin, state, &snapshot->id) < 0 || snapshot_verify(&twin) < 0;
     snapshot_close(&twin);
     if (has_twin && is_needed && snapshot_remove(state, &snapshot->id) < 0)
         return fail_context("its twin is damaged");
-    if (is_needed && (fchmod(snapshot->dir, 0755) < 0 || syncfs(snapshot->dir) < 0 ||
-                      (renameat2(AT_FDCWD, snapshot->path, trees, name, RENAME_NOREPLACE) < 0 && errno != EEXIST) ||
-                      fsync(trees) < 0))
+    if (is_needed &&
+        (fchmod(snapshot->dir, 0755) < 0 || syncfs(snapshot->dir) < 0 ||
+         (renameat2(AT_FDCWD, snapshot->path, trees, name, RENAME_NOREPLACE) < 0 && errno != EEXIST) ||
+         fsync(trees) < 0))
         return fail_errno("cannot store the snapshot");
     return store_link(state, "locks", digest_hex(&lock), name);
 }

@@ -9,9 +9,9 @@
  *   downloads/HEX    contents, by their SHA-256
  *   work/, seen/     unfinished things, and notes that only save time
  *
- * A snapshot's id is the digest of its manifest, which has the digest of a catalog of all else in it. Whatever
- * is finished comes into place by a rename. A run holds a shared lock on its snapshot, and `prepare` and
- * `import` hold one on the store. Functions describe their errors.
+ * A snapshot's id is the digest of its manifest, which has the digest of a catalog of all else in it.
+ * Whatever is finished comes into place by a rename. A run holds a shared lock on its snapshot, and `prepare`
+ * and `import` hold one on the store. Functions describe their errors.
  */
 #pragma once
 
@@ -21,7 +21,8 @@
 
 #include <sys/types.h>
 
-/* {format, base: {kind, name, digest}, lock, environment, code, has_home, has_agents, env, hide, files, bytes} */
+/* {format, base: {kind, name, digest}, lock, environment, code, has_home, has_agents, env, hide, files,
+ * bytes} */
 #define SNAPSHOT_MANIFEST "snapshot.json"
 #define SNAPSHOT_FILES "files"
 #define SNAPSHOT_CODE "code" /* the catalog of the project's files */
@@ -36,7 +37,10 @@ struct snapshot {
 };
 
 #define AUTO_SNAPSHOT AUTO(snapshot_close)
-#define SNAPSHOT_CLOSED {.dir = -1}
+#define SNAPSHOT_CLOSED \
+    {                   \
+        .dir = -1       \
+    }
 
 static inline const char *digest_hex(const struct digest *digest)
 {

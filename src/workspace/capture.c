@@ -18,8 +18,6 @@
 #include "workspace/ignore.h"
 #include "workspace/inventory.h"
 
-
-
 enum {
     DEEPEST = 256,
     LONGEST = 3800,
@@ -149,8 +147,6 @@ static int record_entry(struct capture *capture, const struct level *level, cons
     add_change(capture, change);
     return stale < 0 ? -1 : 0;
 }
-
-
 
 /* These return 1 if something of the project's stays in place although the sandbox deleted it. */
 static int walk(struct capture *capture, const struct level *level);

@@ -20,8 +20,6 @@ struct ignore_level {
     struct git_index index;
 };
 
-
-
 static void add_patterns(struct strv *patterns, int dir, const char *name)
 {
     struct stat status;
@@ -72,8 +70,8 @@ static bool is_ignored(const struct ignore_rules *walk, const char *path, bool i
 
 static void descend(struct ignore_rules *walk, char *path)
 {
-    struct ignore_level level = {.path = path,
-                          .repository = walk->depth ? walk->levels[walk->depth - 1].repository : SIZE_MAX};
+    struct ignore_level level = {
+        .path = path, .repository = walk->depth ? walk->levels[walk->depth - 1].repository : SIZE_MAX};
     AUTO_CLOSE int dir = open_beneath(walk->project, path, O_PATH | O_DIRECTORY);
     level.is_ignored = walk->depth && is_ignored(walk, path, true);
     if (dir >= 0 && faccessat(dir, ".git", F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
@@ -131,7 +129,7 @@ void ignore_mark(struct changeset *set, int project)
 {
     AUTO_IGNORE_RULES struct ignore_rules rules = {.project = project};
     for (struct change *change = set->changes; set->count && change < set->changes + set->count; change++)
-        change->ignored =
-            !change->withheld &&
-            ignore_rules_cover(&rules, change->path, (change->new.type ?: change->old.type) == ENTRY_DIRECTORY);
+        change->ignored = !change->withheld &&
+                          ignore_rules_cover(&rules, change->path,
+                                             (change->new.type ?: change->old.type) == ENTRY_DIRECTORY);
 }

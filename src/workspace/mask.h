@@ -19,11 +19,11 @@ struct mask {
 #define AUTO_MASK AUTO(mask_free)
 
 struct scan_options {
-    const char *path;                   /* where the directory is on the host */
-    int depth;                          /* how many levels to look at; 0 for none, -1 for all */
-    const struct strv *patterns;        /* more to hide, matched as in .gitignore; or NULL */
-    bool only_patterns; /* for files that a sandbox made, among which is no secret of the user's */
-    const struct strv *only;            /* unless NULL or empty, all else at the top is hidden */
+    const char *path;            /* where the directory is on the host */
+    int depth;                   /* how many levels to look at; 0 for none, -1 for all */
+    const struct strv *patterns; /* more to hide, matched as in .gitignore; or NULL */
+    bool only_patterns;          /* for files that a sandbox made, among which is no secret of the user's */
+    const struct strv *only;     /* unless NULL or empty, all else at the top is hidden */
     struct inventory_writer *inventory; /* or NULL */
 };
 

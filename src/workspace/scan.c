@@ -176,8 +176,8 @@ static int walk(struct scan *scan, int dir, uint64_t hash, int depth)
         bool is_users = !scan->options->only_patterns;
         if (is_left_out(scan, name, depth)) {
             hide(scan, name);
-        } else if ((is_users && is_secret(dir, name, entry->d_type)) || matches_a_pattern(scan, name, entry->d_type) ||
-                   (is_channel && scan->options->depth > 0)) {
+        } else if ((is_users && is_secret(dir, name, entry->d_type)) ||
+                   matches_a_pattern(scan, name, entry->d_type) || (is_channel && scan->options->depth > 0)) {
             hide(scan, name);
             if (entry->d_type == DT_LNK)
                 hide_link_target(scan, name);

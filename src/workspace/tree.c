@@ -127,7 +127,8 @@ int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_tim
             return -1;
     } else {
         AUTO_CLOSE int source = open_regular(source_dir, name, &status);
-        AUTO_CLOSE int target = source < 0 ? -1 : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        AUTO_CLOSE int target =
+            source < 0 ? -1 : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
         if (target < 0 || tree_copy_contents(source, target, status.st_size) < 0 ||
             fchmod(target, (status.st_mode & 0777) | 0400) < 0)
             return -1;

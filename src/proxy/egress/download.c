@@ -45,8 +45,7 @@ struct download *download_open(const struct http_message *request, const char *u
 static int spool(const struct download *download, enum spool_kind kind, const void *bytes, size_t length)
 {
     struct spool_frame frame = {kind, download->number, length};
-    if (write_all(PROXY_SPOOL_FD, &frame, sizeof frame) == 0 &&
-        write_all(PROXY_SPOOL_FD, bytes, length) == 0)
+    if (write_all(PROXY_SPOOL_FD, &frame, sizeof frame) == 0 && write_all(PROXY_SPOOL_FD, bytes, length) == 0)
         return 0;
     fail_errno("cannot keep a download");
     return account_give_up();
@@ -125,9 +124,10 @@ enum step download_replay(struct client *client, const char *url)
     if (spool(&(struct download){0}, SPOOL_REPLAYED, line.data, line.length) < 0)
         return client_refuse(client, 503, DENIAL_OTHER);
     client->action.report.status = (uint32_t)json_get_number(reply, "status");
-    AUTO_FREE char *head = xformat("HTTP/1.1 %u From the cache\r\n%scontent-length: %ju\r\n%s\r\n",
-                                   client->action.report.status, json_get_text_or_empty(reply, "headers"),
-                                   (uintmax_t)replay->left, client->request.keep_alive ? "" : "connection: close\r\n");
+    AUTO_FREE char *head =
+        xformat("HTTP/1.1 %u From the cache\r\n%scontent-length: %ju\r\n%s\r\n", client->action.report.status,
+                json_get_text_or_empty(reply, "headers"), (uintmax_t)replay->left,
+                client->request.keep_alive ? "" : "connection: close\r\n");
     stream_puts(client->stream, head);
     return client_enter(client, send_file);
 }

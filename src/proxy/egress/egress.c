@@ -137,20 +137,22 @@ static enum step relay_by_rule(struct client *client, const struct rule *rule,
     const char *replaced = rule->credential.header;
     AUTO_FREE char *target =
         xformat("%s%s%s", question->path, request->query ? "?" : "", request->query ?: "");
-    AUTO_FREE char *url = config.downloads.are_cached ? url_format(question->tls, question->endpoint, target) : NULL;
+    AUTO_FREE char *url =
+        config.downloads.are_cached ? url_format(question->tls, question->endpoint, target) : NULL;
     if (config.downloads.replies)
         return download_replay(client, url);
     AUTO_BUF struct buf headers = {0};
     struct relay_order order = {.to = destination_for(rule, question->endpoint, question->tls),
                                 .target = target,
                                 .headers = &headers,
- .download = url ? download_open(request, url) : NULL,
+                                .download = url ? download_open(request, url) : NULL,
                                 .ask = rules_ask(&config.rules, question)};
     order.has_secret = gets_a_secret(&order.to);
     for (size_t i = 0; i < request->headers.count; i += 2) {
         const char *name = request->headers.items[i];
         if (relay_passes(request, name, order.has_secret) && !(replaced && streq(name, replaced)) &&
-            !(rule_inspects(rule) && http_is_override_header(name)) && !(url && download_refuses_header(name)))
+            !(rule_inspects(rule) && http_is_override_header(name)) &&
+            !(url && download_refuses_header(name)))
             http_add_header(&headers, name, request->headers.items[i + 1]);
     }
     if (replaced)
@@ -198,7 +200,8 @@ enum step egress_dispatch(struct client *client)
         return client_refuse(client, 426, DENIAL_OTHER);
     }
     /* A verdict is on all of it. */
-    if (request->stage != HTTP_COMPLETE && (config.has_request_hooks || config.downloads.are_cached || rules_ask(&config.rules, &question)))
+    if (request->stage != HTTP_COMPLETE &&
+        (config.has_request_hooks || config.downloads.are_cached || rules_ask(&config.rules, &question)))
         return client_read_body(client, egress_dispatch);
     return relay_by_rule(client, rule, &question);
 }
