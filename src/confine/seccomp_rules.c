@@ -67,6 +67,9 @@ static void nesting_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
     FOR_EACH (request, reservations)
         RULE(refuse, SCMP_ACT_ERRNO(ENOTTY), ioctl, INT_IS(1, *request));
 
+    /* As on a kernel without auditing. After any other error, useradd and its like give up. */
+    RULE(refuse, SCMP_ACT_ERRNO(EPROTONOSUPPORT), socket, INT_IS(0, AF_NETLINK), INT_IS(2, NETLINK_AUDIT));
+
     /* Not AF_VSOCK above all, which no network namespace contains. */
     allow_ip_sockets(allow);
     RULE(allow, SCMP_ACT_ALLOW, socket, INT_IS(0, AF_UNIX));
