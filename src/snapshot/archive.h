@@ -20,7 +20,10 @@ struct destination_tree {
 
 /* A tar archive with any usual compression. `facts`, which may be NULL, gets the file's "digest". */
 int archive_unpack(const struct destination_tree *to, int archive, json_t *facts);
-/* `source` is a layout's directory or an archive. `facts` gets the image's "digest" and "env". */
+/*
+ * `source` is a layout's directory or an archive; for IMAGE_REGISTRY, the directory that skopeo copied it to.
+ * `facts` gets the image's "digest" and "env".
+ */
 int archive_unpack_image(const struct destination_tree *to, int source, enum image_transport transport,
                          const char *tag, json_t *facts);
 /* Writes all that is in `dir` as a compressed tar archive, with its times and hard links. */

@@ -324,8 +324,7 @@ def test_a_debian_base_installs_packages(user_box, debian):
     # The digest is that of the packages, so it can be worked out from the mirror.
     names = {line.split()[1] for line in lock(box)["packages"]} - {"adduser"}
     debs = [path for path in (MIRROR / "debs").iterdir() if path.name.partition("_")[0] in names]
-    fetched = {one["url"].rpartition("/")[2] for one in lock(box)["downloads"]}
-    assert any(name.startswith("dpkg_") for name in fetched)
+    assert "/debs/dpkg_" in str(lock(box)["downloads"])
     digests = sorted(sha256(path.read_bytes())[7:] + "\n" for path in debs)
     assert lock(box)["base"]["digest"] == sha256("".join(digests).encode())
 
