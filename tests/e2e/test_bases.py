@@ -315,14 +315,14 @@ def debian(user_box, serve):
 
 def test_a_debian_base_installs_packages(user_box, debian):
     box, (_, base, network) = user_box, debian
-    setup = ["apt-get update && apt-get install -y adduser && apt-get install -y greeter"]
+    setup = ["apt-get update && apt-get install -y greeter"]
     flags = prepare(box, base, network=network, setup=setup)
     script = "cat /srv/greeting /srv/rc; readlink /bin; dpkg --audit; test -s /etc/ssl/certs/ca-certificates.crt"
     assert box.sh(script, *flags).split() == ["hello", "101", "usr/bin"]
     assert "dpkg greeter 1.5" in lock(box)["packages"]
 
     # The digest is that of the packages, so it can be worked out from the mirror.
-    names = {line.split()[1] for line in lock(box)["packages"]} - {"adduser"}
+    names = {line.split()[1] for line in lock(box)["packages"]}
     debs = [path for path in (MIRROR / "debs").iterdir() if path.name.partition("_")[0] in names]
     assert "/debs/dpkg_" in str(lock(box)["downloads"])
     digests = sorted(sha256(path.read_bytes())[7:] + "\n" for path in debs)
