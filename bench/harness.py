@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 ORDINARY_ID = 61234  # no account has it
-PROGRAMS = ["cordon", "cordon-init", "cordon-proxy", "cordon-diff"]
+PROGRAMS = ["cordon", "cordon-init", "cordon-proxy", "cordon-diff", "cordon-archive"]
 
 
 @dataclass

@@ -30,7 +30,7 @@ static void print_entry(const json_t *entry)
         xformat("%s %s", kind, streq(kind, "host") ? "(not pinned)" : json_get_text_or_empty(base, "name"));
     AUTO_FREE char *line = xformat("%.12s  %.10s  %-9s  %-24s  %s%s%s", short_id(entry), json_get_text(entry, "created"),
                                    units_format(UNIT_SIZE, json_get_number(entry, "bytes")).text, what,
-                                   json_get_text(entry, "error") ?: json_get_text(entry, "project") ?: "imported",
+                                   json_get_text(entry, "error") ?: json_get_text(entry, "project") ?: "-",
                                    json_is_true(json_object_get(entry, "current")) ? ", current" : "",
                                    json_is_true(json_object_get(entry, "in_use")) ? ", in use" : "");
     print_visible(line);

@@ -232,7 +232,7 @@ int container_open_view(struct container *container, const struct layout *layout
 {
     *tree = -1;
     if (container->owner != (uid_t)-1 && (view->kind != VIEW_SYSTEM || layout->is_setup)) {
-        if (view->kind >= VIEW_GRANT && check_no_mounts_below(view->path) < 0)
+        if (view->kind != VIEW_TOOLCHAIN && check_no_mounts_below(view->path) < 0)
             return -1;
         *tree = open_tree(AT_FDCWD, view->path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
         if (*tree < 0)

@@ -15,6 +15,7 @@ void environment_free(struct environment *environment)
     free(environment->steps);
     role_free(&environment->role);
     strv_free(&environment->hide);
+    strv_free(&environment->includable);
     strv_free(&environment->agents);
     strv_free(&environment->tests);
     *environment = (struct environment){0};

@@ -41,8 +41,9 @@ struct setup_step {
 struct environment {
     bool is_set;
     struct base base;
-    struct role role; /* of the set-up: its network, limits and variables */
-    struct strv hide; /* what `defaults` hides never enters a snapshot */
+    struct role role;       /* of the set-up: its network, limits and variables */
+    struct strv hide;       /* what any role hides never enters a snapshot; sorted */
+    struct strv includable; /* while the policy is read: the patterns that only some of its roles have */
     struct setup_step *steps;
     size_t step_count;
     struct strv agents; /* NAME[@VERSION] */

@@ -79,6 +79,8 @@ static int read_roles(const struct node *value, void *target)
             return -1;
         if (!is_ceiling)
             strv_add(&policy->roles, name->text);
+        STRV_FOR_EACH (pattern, &role->hide)
+            strv_add_once(is_ceiling ? &policy->environment.hide : &policy->environment.includable, *pattern);
     }
     return 0;
 }

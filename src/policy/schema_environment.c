@@ -155,6 +155,26 @@ static int read_agents(const struct node *value, void *target)
     return 0;
 }
 
+static int read_included(const struct node *value, void *target)
+{
+    struct environment *environment = target;
+    AUTO_STRV struct strv included = {0};
+    AUTO_STRV struct strv all = environment->includable;
+    environment->includable = (struct strv){0};
+    if (read_texts(value, &included) < 0)
+        return -1;
+    for (size_t i = 0; i < included.count; i++)
+        if (!strv_contains(&all, included.items[i]) || strv_contains(&environment->hide, included.items[i]))
+            return node_fail(
+                value->children[i],
+                "'%s' must be, word for word, a pattern that a role hides, and that 'defaults' does not",
+                included.items[i]);
+    STRV_FOR_EACH (pattern, &all)
+        if (!strv_contains(&included, *pattern))
+            strv_add(&environment->includable, *pattern);
+    return 0;
+}
+
 int read_environment(const struct node *value, void *target)
 {
     static const struct field fields[] = {
@@ -162,6 +182,7 @@ int read_environment(const struct node *value, void *target)
         {"network", read_network, offsetof(struct environment, role), false},
         {"env", read_role_variables, offsetof(struct environment, role), false},
         {"limits", read_limits, offsetof(struct environment, role), false},
+        {"include", read_included, 0, false},
         {"setup", read_steps, 0, false},
         {"agents", read_agents, offsetof(struct environment, agents), false},
         {"test", read_tests, offsetof(struct environment, tests), false},
@@ -175,5 +196,10 @@ int read_environment(const struct node *value, void *target)
     role_init(&environment->role, SETUP_ROLE);
     role_choose(&environment->role, CHOICE_CAPABILITY, "build", place);
     role_choose(&environment->role, CHOICE_GATE, "none", place);
-    return read_fields(value, fields, COUNT(fields), environment);
+    if (read_fields(value, fields, COUNT(fields), environment) < 0)
+        return -1;
+    STRV_FOR_EACH (pattern, &environment->includable)
+        strv_add_once(&environment->hide, *pattern);
+    strv_sort(&environment->hide);
+    return 0;
 }

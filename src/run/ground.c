@@ -8,14 +8,6 @@
 
 #include <stdio.h>
 
-static char *const passing[] = {".git", PROJECT_POLICY, PROJECT_LOCK, NULL};
-static const struct strv passing_names = {(char **)passing, COUNT(passing) - 1};
-
-bool ground_passes(const char *name)
-{
-    return strv_contains(&passing_names, name);
-}
-
 void ground_add_variables(const struct ground *ground, struct strv *env)
 {
     AUTO_STRV struct strv all = {0};
@@ -79,7 +71,7 @@ int ground_mask_workspace(const struct run *run, int project, struct inventory_w
     struct scan_options options = {.path = run->sight.project,
                                    .depth = ground->sees_git ? -1 : 1,
                                    .patterns = &run->sight.policy->role.hide,
-                                   .only = &passing_names,
+                                   .only = &unpinned_names,
                                    .inventory = inventory};
     if ((ground->changed.count && lay_out_current(run, project) < 0) ||
         mask_scan(mask, project, &options) < 0)
@@ -94,7 +86,7 @@ int ground_mask_workspace(const struct run *run, int project, struct inventory_w
     AUTO_STRV struct strv unpinned = {0};
     mask->hidden = (struct strv){0};
     STRV_FOR_EACH (name, &found) {
-        if (strchr(*name, '/') || ground_passes(*name))
+        if (strchr(*name, '/') || is_unpinned(*name))
             strv_add(&mask->hidden, *name);
         else if (!has_entry(pinned, *name) && !has_entry(current, *name))
             strv_add(&unpinned, *name);
@@ -114,7 +106,7 @@ int ground_mask_workspace(const struct run *run, int project, struct inventory_w
     STRV_FOR_EACH (gone, &ground->deleted)
         if (!is_replaced(current, *gone))
             strv_add(&mask->hidden, *gone);
-    STRV_FOR_EACH (name, &passing_names)
+    STRV_FOR_EACH (name, &unpinned_names)
         if (!ground->sees_git && has_entry(project, *name))
             strv_add(&mask->hidden, *name);
     return 0;

@@ -35,8 +35,6 @@ struct download_source {
     json_t *replies; /* offline; see snapshot/downloads.h */
 };
 
-/* The names at the project's top that are never pinned. */
-bool ground_passes(const char *name);
 /* Sets the snapshot's variables, but none that cordon has set for the proxy. */
 void ground_add_variables(const struct ground *ground, struct strv *env);
 

@@ -118,7 +118,7 @@ static int copy_workspace(const struct run *run, int project, struct mask *mask)
                                              mask,
                                              run->limits.of[LIMIT_DISK],
                                              {current, pinned},
-                                             tree ? ground_passes : NULL});
+                                             tree ? is_unpinned : NULL});
 }
 
 static int hand_over_view(struct run *run, size_t index, struct strv *linked_trees)

@@ -85,6 +85,20 @@ static int check_nothing_unhidden(const struct run *run)
     return 0;
 }
 
+/* Over another snapshot, the earlier run's build outputs and times would pass for up to date. */
+static void outdate_earlier_build(struct changeset *set)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        set->changes[i].new.modified = 0;
+        if (set->changes[i].ignored)
+            free(set->changes[i].path);
+        else
+            set->changes[kept++] = set->changes[i];
+    }
+    set->count = kept;
+}
+
 static int open_earlier(struct run *run)
 {
     struct record *earlier = &run->earlier;
@@ -101,6 +115,11 @@ static int open_earlier(struct run *run)
         return fail("the changes of run %s were discarded", id.text);
     int result = changeset_load(&run->earlier_changes, earlier->dir, record_changes_digest(earlier));
     record_unlock(earlier);
+    const char *snapshot = run->options->ground.snapshot;
+    if (result == 0 && snapshot && !streq(snapshot, json_get_text_or_empty(earlier->json, "snapshot"))) {
+        say("run %s had another environment, so its files that git ignores are left behind", id.text);
+        outdate_earlier_build(&run->earlier_changes);
+    }
     AUTO_STRV struct strv own_files = {0};
     json_get_strv(earlier->json, "policy_paths", &own_files);
     STRV_FOR_EACH (path, &own_files)

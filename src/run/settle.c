@@ -34,11 +34,15 @@ static int capture(struct audit *audit)
     json_get_strv(record->json, "conflicts", &conflicts);
     strv_sort(&hidden);
     strv_sort(&conflicts);
+    const char *snapshot = after_prefix(json_get_text_or_empty(record->json, "snapshot"), DIGEST_PREFIX);
+    AUTO_FREE char *path = xformat("../../snapshots/trees/%s/" LAYER_WORKSPACE, snapshot ?: "");
+    AUTO_CLOSE int pinned = snapshot ? open_directory(record->dir, path) : -1;
     struct capture_input input = {
         .run = record->dir,
         .project = project ?: "",
         .started = json_get_number(record->json, "checked_ns") ?: json_get_number(record->json, "started_ns"),
-        .is_pinned = json_get_text(record->json, "snapshot") != NULL,
+        .is_pinned = snapshot != NULL,
+        .pinned = pinned,
         .masked = &hidden,
         .conflicts = &conflicts,
     };

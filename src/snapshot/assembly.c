@@ -120,6 +120,7 @@ void assembly_free(struct assembly *assembly)
     strv_free(&assembly->layers);
     free(assembly->tree);
     json_decref(assembly->base);
+    json_decref(assembly->revision);
     json_decref(assembly->downloads);
     json_decref(assembly->steps);
 }

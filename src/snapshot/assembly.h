@@ -13,6 +13,7 @@ struct assembly {
     struct strv layers; /* their names */
     size_t merged;
     char *tree;
+    json_t *revision;  /* see revision_describe */
     json_t *base;      /* its facts */
     json_t *downloads; /* of all the layers */
     json_t *steps;     /* for the report: [{step, reused, seconds}] */

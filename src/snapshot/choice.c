@@ -1,11 +1,14 @@
 #include "snapshot/choice.h"
 
 #include "base/clock.h"
+#include "base/dir.h"
+#include "base/path.h"
 #include "snapshot/catalog.h"
 #include "snapshot/host.h"
 #include "snapshot/lock.h"
 #include "snapshot/source.h"
 #include "snapshot/store.h"
+#include "workspace/stage.h"
 
 static bool differs(const struct snapshot *snapshot, const char *key, const struct digest *now)
 {
@@ -16,6 +19,20 @@ static void note_drift(struct ground *ground, const char *what, const struct dif
 {
     AUTO_FREE char *text = difference_describe(difference);
     strv_take(&ground->drift, xformat("%s: %s", what, text));
+}
+
+/* A directory that the user removed goes whole. */
+static char *topmost_gone(const char *project, const char *path)
+{
+    struct stat status;
+    AUTO_FREE char *whole = path_join(project, path);
+    char *below = whole + strlen(whole) - strlen(path);
+    for (char *slash = below; (slash = strchr(slash, '/')); *slash++ = '/') {
+        *slash = '\0';
+        if (lstat(whole, &status) < 0 && errno == ENOENT)
+            break;
+    }
+    return xstrdup(below);
 }
 
 static int compare_code(struct run_options *options, const struct state *state,
@@ -39,7 +56,8 @@ static int compare_code(struct run_options *options, const struct state *state,
     note_drift(ground, "the code", &difference);
     strv_add_all(&ground->changed, &difference.changed);
     strv_add_all(&ground->changed, &difference.added);
-    strv_add_all(&ground->deleted, &difference.removed);
+    STRV_FOR_EACH (path, &difference.removed)
+        strv_take(&ground->deleted, topmost_gone(options->project.path, *path));
     return 0;
 }
 
@@ -100,13 +118,32 @@ static int open_locked(struct snapshot *snapshot, const struct state *state, con
         "Build it with 'cordon prepare --locked', or bring one with 'cordon snapshots import FILE'.");
 }
 
+static int go_unpinned(const struct run_options *options, bool current_files)
+{
+    AUTO_FREE char *lock = path_join(options->project.path, PROJECT_LOCK);
+    if (current_files)
+        return fail("--current-files is for a policy that has an environment; without one, every run has the "
+                    "current files");
+    if (!options->quiet && access(lock, F_OK) == 0)
+        say("the policy has no environment, so this run is not on what " PROJECT_LOCK " pins");
+    return 0;
+}
+
+static int check_directory(const struct run_options *options, int tree)
+{
+    AUTO_FREE char *path = path_join(LAYER_WORKSPACE, options->project.subdirectory);
+    AUTO_CLOSE int dir = open_beneath(tree, path, O_PATH | O_DIRECTORY);
+    if (dir >= 0 || options->ground.changed.count || path_below(options->project.subdirectory, ".git"))
+        return 0;
+    fail("the current directory, %s, is not in the snapshot", options->project.subdirectory);
+    return fail_remedy("What git ignores is not pinned. Change to the project's top.");
+}
+
 int snapshot_choose(struct run_options *options, bool current_files)
 {
     const struct environment *environment = &options->policy.environment;
     if (!environment->is_set)
-        return current_files ? fail("--current-files is for a policy that has an environment; without one, "
-                                    "every run has the current files")
-                             : 0;
+        return go_unpinned(options, current_files);
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_SNAPSHOT struct snapshot snapshot = SNAPSHOT_CLOSED;
     AUTO_BUF struct buf text = {0};
@@ -122,7 +159,8 @@ int snapshot_choose(struct run_options *options, bool current_files)
         if (drift->count == 0)
             strv_add(drift, "the policy: its environment is not the snapshot's");
     }
-    if (stand_on(options, &state, &snapshot, &environment->hide) < 0)
+    int tree = snapshot.dir;
+    if (stand_on(options, &state, &snapshot, &environment->hide) < 0 || check_directory(options, tree) < 0)
         return -1;
     if (drift->count == 0 || current_files)
         return 0;

@@ -142,7 +142,9 @@ json_t *downloads_for_replay(const struct state *state, const json_t *list)
     for (size_t i = 0; i < json_array_size(list); i++) {
         json_t *download = json_array_get(list, i);
         const char *key = json_get_text(download, "key");
-        if (key && !brought_a_file(json_object_get(replies, key)) &&
+        const json_t *known = key ? json_object_get(replies, key) : NULL;
+        /* A try that failed gives way to a later one. */
+        if (key && (!known || json_get_number(known, "status") >= 500) &&
             is_cached(cache, after_prefix(json_get_text_or_empty(download, "digest"), SHA_PREFIX)))
             json_object_set(replies, key, download);
     }

@@ -15,6 +15,8 @@
 
 #define SEEN "snapshots/seen"
 
+#define RPM_DATABASE "/var/lib/rpm/rpmdb.sqlite"
+
 enum {
     FIRST_PERSON = 1000, /* accounts below this are the system's */
     DEEPEST = 64,
@@ -150,6 +152,9 @@ int host_build(const char *layer, uid_t owner)
 int host_list_packages(struct strv *packages)
 {
     AUTO_CLOSE int root = open_directory(AT_FDCWD, "/");
+    AUTO_CLOSE int rpm = open(RPM_DATABASE, O_RDONLY | O_CLOEXEC);
+    if (rpm >= 0) /* its packages are not read, but a change shows */
+        strv_take(packages, xformat("rpm database %s", digest_of_file(rpm).text));
     return archive_list_packages(root, (uid_t)-1, false, packages) < 0
                ? fail_context("cannot list the host's packages")
                : 0;
@@ -164,7 +169,7 @@ struct digest packages_digest(const struct strv *packages)
 int host_identify(const struct state *state, struct digest *digest)
 {
     static const char *const databases[] = {PACKAGE_DATABASE "/status", "/lib/apk/db/installed",
-                                            "/var/lib/pacman/local"};
+                                            "/var/lib/pacman/local", RPM_DATABASE};
     AUTO_BUF struct buf note = {0};
     AUTO_STRV struct strv packages = {0};
     char kept[512];

@@ -27,12 +27,13 @@ static json_t *describe(const struct state *state, int trees, const struct diges
     AUTO_FREE char *path = xformat("snapshots/builds/%s", is_sound && lock ? lock : "");
     json_auto_t *build = store_read_json(state->fd, path);
     fstatat(snapshot.dir, SNAPSHOT_MANIFEST, &status, 0);
-    return json_pack("{s:s, s:O?, s:O?, s:s, s:O?, s:b, s:b, s:o}", "id", id->text, "base",
-                     json_object_get(snapshot.manifest, "base"), "bytes",
-                     json_object_get(snapshot.manifest, "bytes"), "created",
-                     clock_format(nanoseconds(status.st_mtim)).text, "project",
-                     json_object_get(build, "project"), "current", current && streq(current, digest_hex(id)),
-                     "in_use", in_use, "error", json_text(is_sound ? NULL : last_error()->message));
+    return json_pack(
+        "{s:s, s:O?, s:O?, s:s, s:O?, s:b, s:b, s:o}", "id", id->text, "base",
+        json_object_get(snapshot.manifest, "base"), "bytes", json_object_get(snapshot.manifest, "bytes"),
+        "created", clock_format(nanoseconds(status.st_mtim)).text, "project",
+        json_object_get(streq(json_get_text_or_empty(build, "snapshot"), id->text) ? build : NULL, "project"),
+        "current", current && streq(current, digest_hex(id)), "in_use", in_use, "error",
+        json_text(is_sound ? NULL : last_error()->message));
 }
 
 json_t *snapshots_list(const struct state *state, const char *project)
@@ -124,6 +125,12 @@ static int unpack(const struct state *state, int archive, const char *path, stru
     if (archive_unpack(&to, archive, NULL) < 0 || snapshot_open_at(snapshot, path) < 0 ||
         check_shape(snapshot) < 0 || snapshot_verify(snapshot) < 0 || tree_cover_project(path) < 0)
         return -1;
+    AUTO_FREE char *former =
+        store_follow(state, "locks", json_get_text(snapshot->manifest, "lock") + strlen(DIGEST_PREFIX));
+    if (former && !streq(former, digest_hex(&snapshot->id)))
+        say("it takes the place of snapshot %.12s, which has the same lock; 'cordon prepare' brings that "
+            "back",
+            former);
     return snapshot_publish(snapshot, state);
 }
 

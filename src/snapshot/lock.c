@@ -72,9 +72,9 @@ void lock_compare_environment(const json_t *lock, const struct environment *envi
         json_add(&old, pinned ?: json_null(), 0);
         json_add(&new, value, 0);
         if (!json_equal(pinned, value))
-            strv_take(lines,
-                      xformat("the policy: %s.%s was %.120s, and is %.120s",
-                              streq(key, "hide") ? "defaults" : "environment", key, old.data, new.data));
+            strv_take(lines, xformat("the policy: %s%s was %.120s, and is %.120s",
+                                     streq(key, "hide") ? "what the roles " : "environment.", key, old.data,
+                                     new.data));
     }
 }
 

@@ -33,12 +33,41 @@ static int read_old_lock(struct work *work)
         return -1;
     if (!found && preparation->locked)
         return fail("--locked needs a " PROJECT_LOCK ", and the project has none");
-    if (!preparation->offline)
-        return 0;
+    return 0;
+}
+
+static void add_cached(json_t *list, int builds, const char *name, const struct strv *pinned)
+{
+    json_auto_t *build = store_read_json(builds, name);
+    const json_t *downloads = json_object_get(build, "downloads");
+    for (size_t i = 0; i < json_array_size(downloads); i++) {
+        json_auto_t *one = json_pack("[O]", json_array_get(downloads, i));
+        AUTO_STRV struct strv pin = {0};
+        downloads_pin(one, &pin);
+        if (!pinned || !pin.count || strv_sorted_contains(pinned, pin.items[0]))
+            json_array_extend(list, one);
+    }
+}
+
+/* What was downloaded for this very lock comes first; then, of all else in the cache, what the lock allows.
+ */
+static int gather_replies(struct work *work)
+{
+    struct preparation *preparation = work->preparation;
     struct digest digest = digest_of(buf_text(&work->old_text), work->old_text.length);
-    AUTO_FREE char *path = xformat("snapshots/builds/%s", digest_hex(&digest));
-    json_auto_t *build = store_read_json(preparation->state->fd, path);
-    preparation->replies = downloads_for_replay(preparation->state, json_object_get(build, "downloads"));
+    AUTO_CLOSE int builds = store_part(preparation->state, "builds");
+    AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv pinned = {0};
+    json_auto_t *list = json_array();
+
+    json_get_strv(preparation->old_lock, "downloads", &pinned);
+    strv_sort(&pinned);
+    add_cached(list, builds, digest_hex(&digest), NULL);
+    if (builds < 0 || list_names(builds, &names) < 0)
+        return fail_errno("cannot list the cache");
+    STRV_FOR_EACH (name, &names)
+        add_cached(list, builds, *name, preparation->old_lock ? &pinned : NULL);
+    preparation->replies = downloads_for_replay(preparation->state, list);
     return 0;
 }
 
@@ -81,15 +110,14 @@ static int compose_lock(struct work *work)
         buf_add(&work->text, work->old_text.data, work->old_text.length);
         return check_locked_results(work, &pins);
     }
-    json_auto_t *revision = revision_describe(preparation, &work->code);
-    if (!revision)
-        return -1;
-    json_auto_t *lock = json_pack(
-        "{s:i, s:o, s:{s:s, s:o, s:O?}, s:O, s:o, s:O}", "format", 1, "environment",
-        environment_to_json(&preparation->policy.environment), "base", "kind", base_kind_names[base->kind],
-        "name", json_text(base->name), "digest", json_object_get(work->assembly.base, "digest"), "project",
-        revision, "agents", json_incref(json_object_get(work->agents, "agents")) ?: json_array(), "packages",
-        json_object_get(work->inventory, "packages"));
+
+    json_auto_t *lock =
+        json_pack("{s:i, s:o, s:{s:s, s:o, s:O?}, s:O, s:o, s:O}", "format", 1, "environment",
+                  environment_to_json(&preparation->policy.environment), "base", "kind",
+                  base_kind_names[base->kind], "name", json_text(base->name), "digest",
+                  json_object_get(work->assembly.base, "digest"), "project", work->assembly.revision,
+                  "agents", json_incref(json_object_get(work->agents, "agents")) ?: json_array(), "packages",
+                  json_object_get(work->inventory, "packages"));
     json_set_strv(lock, "downloads", &pins);
     lock_format(lock, &work->text);
     return 0;
@@ -144,14 +172,18 @@ static int keep(struct work *work)
     AUTO_CLOSE int builds = store_part(preparation->state, "builds");
     json_auto_t *last = store_read_json(builds, digest_hex(&lock));
     work->is_reused = streq(json_get_text_or_empty(last, "key"), work->assembly.key.text) &&
-                      snapshot_open_for_lock(&work->snapshot, preparation->state, &lock) == 0;
+                      snapshot_open_for_lock(&work->snapshot, preparation->state, &lock) == 0 &&
+                      streq(json_get_text_or_empty(last, "snapshot"), work->snapshot.id.text);
     if (!work->is_reused) {
         json_auto_t *build =
             json_pack("{s:i, s:o, s:s, s:O}", "format", 1, "project", json_text(preparation->project), "key",
                       work->assembly.key.text, "downloads", work->assembly.downloads);
         json_set_strv(build, "layers", &work->assembly.layers);
         snapshot_close(&work->snapshot);
-        if (builds < 0 || seal(work, &lock) < 0 || store_write_json(builds, digest_hex(&lock), build) < 0)
+        if (builds < 0 || seal(work, &lock) < 0)
+            return -1;
+        json_set_text(build, "snapshot", work->snapshot.id.text);
+        if (store_write_json(builds, digest_hex(&lock), build) < 0)
             return -1;
     }
     if (streq(work->text.data, buf_text(&work->old_text)))
@@ -172,7 +204,12 @@ static int carry_out(struct work *work)
         (preparation->locked && check_locked_inputs(work) < 0))
         return -1;
     source_catalog(&work->source, &work->code);
-    if (recipes_add_base(assembly) < 0 || recipes_add_setup(assembly, &work->source) < 0 ||
+    AUTO_FREE char *hidden = strv_join(&policy->environment.includable, ", ");
+    if (*hidden)
+        say("what a role hides stays out of the snapshot, unless environment.include has it: %s", hidden);
+    assembly->revision = revision_describe(preparation, &work->code);
+    if (!assembly->revision || (preparation->offline && gather_replies(work) < 0) ||
+        recipes_add_base(assembly) < 0 || recipes_add_setup(assembly, &work->source) < 0 ||
         (policy->environment.agents.count && !(work->agents = agents_install(assembly))) ||
         recipes_add_tests(assembly) < 0)
         return -1;

@@ -23,6 +23,8 @@ static int build_base(struct assembly *assembly, const struct layer_recipe *reci
         return base_build(preparation, layer, facts);
     if (host_list_packages(&packages) < 0)
         return -1;
+    if (packages.count == 0)
+        say("this host has no package database that cordon knows, so a change to it will not be noticed");
     json_set_strv(facts, "packages", &packages);
     json_set_text(facts, "digest", packages_digest(&packages).text);
     return host_build(layer, preparation->owner);
@@ -137,8 +139,11 @@ static int add_command(struct assembly *assembly, const char *what, const char *
     AUTO_FREE char *title = xformat("%s: %.*s%s", what, (int)shown, script,
                                     script[shown + strspn(script + shown, "\n")] ? " ..." : "");
     AUTO_BUF struct buf inputs = {0};
+    json_auto_t *environment = environment_to_json(&policy->environment);
     json_auto_t *json =
-        json_pack("{s:i, s:b, s:o}", "kind", step.kind, "git", step.sees_git, "run", json_text(script));
+        json_pack("{s:i, s:b, s:O?, s:O, s:o}", "kind", step.kind, "git", step.sees_git, "commit",
+                  step.sees_git ? json_object_get(assembly->revision, "commit") : NULL, "network",
+                  json_object_get(environment, "network"), "run", json_text(script));
     json_set_strv(json, "env", &policy->environment.role.env);
     json_set_strv(json, "hide", &policy->environment.hide);
     if (step.kind == STEP_TEST)

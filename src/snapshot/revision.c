@@ -5,9 +5,11 @@
 #include "base/error.h"
 #include "base/path.h"
 #include "snapshot/catalog.h"
+#include "workspace/project.h"
 
 static const char script[] =
     "command -v git || exit 0; git rev-parse -q --verify HEAD >/out/commit || exit 0; "
+    "git merge-base --is-ancestor \"$0\" HEAD && echo yes >/out/descends; "
     "git status --porcelain -z --untracked-files=all --no-renames >/out/status";
 
 static void read_result(const char *results, const char *name, struct buf *text)
@@ -25,7 +27,7 @@ static void list_uncommitted(const struct buf *status, const struct strv *code, 
     for (const char *entry = status->data; entry < status->data + status->length;
          entry += strlen(entry) + 1) {
         const char *path = entry + strnlen(entry, strlen("XY ")), *line = catalog_find(code, path);
-        if (*path && !ground_passes(path))
+        if (*path && !is_unpinned(path))
             strv_take(lines, xformat("%s %s", path,
                                      line                    ? catalog_digest_in(line).text
                                      : memchr(entry, 'D', 2) ? "deleted"
@@ -39,14 +41,17 @@ json_t *revision_describe(const struct preparation *preparation, const struct st
     struct digest digest = catalog_digest(code);
     json_t *old = json_object_get(preparation->old_lock, "project");
     bool is_same = streq(json_get_text_or_empty(old, "digest"), digest.text);
-    /* Committing the lock makes a new commit with the same code, and must not outdate the lock. */
-    if (is_same && json_get_text(old, "commit") && !json_array_size(json_object_get(old, "uncommitted")))
+    const char *pinned = json_get_text_or_empty(old, "commit");
+    if (preparation->locked)
         return json_incref(old);
     AUTO_FREE char *marker = path_join(preparation->project, ".git");
     AUTO_FREE char *results = preparation_directory(preparation);
-    struct step step = {.title = "asking git for the commit",
-                        .command = {(char *[]){"/bin/sh", "-c", (char *)script, NULL}, 3},
-                        .results = results};
+    struct step step = {
+        .title = "asking git for the commit",
+        .command = {(char *[]){"/bin/sh", "-c", (char *)script,
+                               pinned[strspn(pinned, "0123456789abcdef")] ? "" : (char *)pinned, NULL},
+                    4},
+        .results = results};
     if (!results || (access(marker, F_OK) == 0 && step_run(preparation, &step) < 0))
         return NULL;
     AUTO_BUF struct buf commit = {0};
@@ -57,7 +62,11 @@ json_t *revision_describe(const struct preparation *preparation, const struct st
     list_uncommitted(&status, code, &uncommitted);
     buf_resize(&commit, strspn(commit.data, "0123456789abcdef"));
     bool has_commit = commit.length == 40 || commit.length == 64;
-    if (is_same && json_get_text(old, "commit") && (uncommitted.count || !has_commit))
+    AUTO_BUF struct buf descends = {0};
+    read_result(results, "descends", &descends);
+    /* Committing the lock makes a new commit with the same code, and must not outdate the lock. */
+    bool is_cleaner = !uncommitted.count && json_array_size(json_object_get(old, "uncommitted"));
+    if (is_same && (!has_commit || (descends.length && !is_cleaner)))
         return json_incref(old);
     json_t *json = json_pack("{s:s, s:s?}", "digest", digest.text, "commit", has_commit ? commit.data : NULL);
     json_set_strv(json, "uncommitted", &uncommitted);

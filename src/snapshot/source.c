@@ -4,10 +4,11 @@
 #include "base/dir.h"
 #include "base/error.h"
 #include "base/path.h"
-#include "run/ground.h"
 #include "snapshot/catalog.h"
 #include "workspace/copy.h"
 #include "workspace/ignore.h"
+#include "workspace/mask.h"
+#include "workspace/project.h"
 
 #include <search.h>
 
@@ -122,7 +123,7 @@ static int walk(struct survey *survey, int dir, const char *path)
     add_item(survey, path, IS_CODE, &status);
     STRV_FOR_EACH (name, &names) {
         AUTO_FREE char *inner = path_join(path, *name);
-        if (ground_passes(inner) || strv_sorted_contains(&survey->mask.hidden, inner) ||
+        if (is_unpinned(inner) || strv_sorted_contains(&survey->mask.hidden, inner) ||
             fstatat(dir, *name, &status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         bool is_directory = S_ISDIR(status.st_mode),

@@ -1,6 +1,6 @@
 /*
  * The project's code, as a snapshot pins it: every file and link that git does not ignore, less secrets, what
- * `defaults` hides, git's own directories, the policy and the lock.
+ * the roles hide, git's own directories, the policy and the lock.
  *
  * Each run must know whether that has changed. So the state keeps, in snapshots/seen/PROJECT, a stamp of each
  * entry's inode and times with its digest. While all the stamps hold, nothing is read or listed.

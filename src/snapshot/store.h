@@ -3,11 +3,10 @@
  *
  *   trees/ID/        a snapshot: the parts of snapshot/layer.h, and the files below
  *   locks/DIGEST     a link to the ID that runs use with the lock of that digest
- *   builds/DIGEST    JSON: how that lock was last prepared: {format, project, key, layers, downloads}
- *   layers/NAME/     what one step made, with its facts.json
- *   steps/KEY        a link to the NAME that was last made from those inputs
- *   downloads/HEX    contents, by their SHA-256
- *   work/, seen/     unfinished things, and notes that only save time
+ *   builds/DIGEST    JSON: how that lock was last prepared: {format, project, key, layers, downloads,
+ * snapshot} layers/NAME/     what one step made, with its facts.json steps/KEY        a link to the NAME that
+ * was last made from those inputs downloads/HEX    contents, by their SHA-256 work/, seen/     unfinished
+ * things, and notes that only save time
  *
  * A snapshot's id is the digest of its manifest, which has the digest of a catalog of all else in it.
  * Whatever is finished comes into place by a rename. A run holds a shared lock on its snapshot, and `prepare`

@@ -17,6 +17,7 @@
 #include "workspace/gitlink.h"
 #include "workspace/ignore.h"
 #include "workspace/inventory.h"
+#include "workspace/project.h"
 
 enum {
     DEEPEST = 256,
@@ -197,6 +198,38 @@ static void forget_change(struct changeset *set, size_t index)
     memmove(set->changes + index, set->changes + index + 1, (set->count - index) * sizeof *set->changes);
 }
 
+/* Whether a layer of the stage has anything at the current path. */
+static bool is_staged(const struct capture *capture, const char *layer)
+{
+    AUTO_FREE char *path = path_join(layer, capture->path.data);
+    AUTO_CLOSE int fd = open_beneath(capture->input->run, path, O_PATH | O_NOFOLLOW);
+    return fd >= 0;
+}
+
+/*
+ * On a snapshot, whether this difference from the project was there when the run began: set-up made it, or
+ * it is something that git ignores and the sandbox never saw.
+ */
+static bool is_inherited(struct capture *capture, const struct level *level, const char *name,
+                         const struct stat *upper)
+{
+    const char *last;
+    struct version given, left;
+    if (!upper && was_there_at_start(capture, inventory_hash_path(capture->path.data)) <= 0)
+        return true;
+    bool is_comparable =
+        !upper || S_ISLNK(upper->st_mode) || (S_ISREG(upper->st_mode) && (upper->st_mode & S_IRUSR));
+    if (capture->input->pinned < 0 || !is_comparable || is_unpinned(capture->path.data) ||
+        is_staged(capture, STAGE_CURRENT) || is_staged(capture, STAGE_MASK_PREFIX "0"))
+        return false;
+    struct stat status;
+    AUTO_CLOSE int dir = open_parent(capture->input->pinned, capture->path.data, &last);
+    if (dir < 0 || fstatat(dir, last, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return !upper;
+    return upper && upper->st_size == status.st_size && version_read(dir, last, -1, &given) == 0 &&
+           version_read(level->upper, name, -1, &left) == 0 && version_equal(&given, &left);
+}
+
 /* `upper` is what the sandbox left at this name, or NULL if it deleted it. `lower` is the project's. */
 static int compare(struct capture *capture, const struct level *level, const char *name,
                    const struct stat *upper, const struct stat *lower)
@@ -211,10 +244,8 @@ static int compare(struct capture *capture, const struct level *level, const cha
                                                       : WITHHELD_NOT;
     if (!upper && (!lower || masked || level->depth > DEEPEST))
         return lower != NULL;
-    /* On a snapshot, the sandbox never saw what git ignores in the project. */
-    if (!upper && !withheld && capture->input->is_pinned &&
-        was_there_at_start(capture, inventory_hash_path(capture->path.data)) <= 0)
-        return 1;
+    if (!withheld && capture->input->is_pinned && is_inherited(capture, level, name, upper))
+        return !upper;
     if (!upper && withheld)
         return record_entry(capture, level, name, NULL, withheld) < 0 ? -1 : 1;
     enum withheld dropped = upper ? reason_to_drop(capture, level, upper) : WITHHELD_NOT;

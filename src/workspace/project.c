@@ -3,7 +3,15 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/path.h"
+#include "policy/policy.h"
 #include "workspace/secrets.h"
+
+const struct strv unpinned_names = {(char *[]){".git", PROJECT_POLICY, PROJECT_LOCK, NULL}, 3};
+
+bool is_unpinned(const char *name)
+{
+    return strv_contains(&unpinned_names, name);
+}
 
 /* Whether `dir` is, or contains, `other`, by any name. */
 static bool contains(const char *dir, const char *other)

@@ -1,6 +1,8 @@
 /* The project that a command is about. */
 #pragma once
 
+#include "base/buf.h"
+
 struct project {
     char *path;         /* absolute, with links resolved */
     char *subdirectory; /* the current directory, below `path` */
@@ -13,3 +15,7 @@ int project_find(struct project *project);
 /* Refuses a project that would expose the system, the home directory or cordon's state. */
 int project_check(const struct project *project, const char *state);
 void project_free(struct project *project);
+
+/* The names at a project's top that no snapshot pins: git's directory, the policy and the lock. */
+extern const struct strv unpinned_names;
+bool is_unpinned(const char *name);

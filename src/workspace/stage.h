@@ -53,6 +53,7 @@ struct capture_input {
     uint64_t started;                      /* wall clock */
     const struct strv *masked, *conflicts; /* sorted */
     bool is_pinned;
+    int pinned; /* the snapshot's workspace; -1 if there is none, or it has been removed */
 };
 
 /* Makes and stores the changeset. Every process of the sandbox must be dead. It can be tried again. */

@@ -163,7 +163,7 @@ def test_a_ceiling_that_cannot_be_used_stops_runs_but_not_the_kill_switch(user_b
         ("roles: {a: {nested: yes}}", "nested is false or true, not 'yes'"),
         ("roles: {a: {gate: merge}}", "none, local or propose"),
         ("roles: {a: {emulation: allow}}", "2:13: this version of cordon does not have 'emulation'"),
-        ("environment: {base: host}", "does not have 'environment'"),
+        ("environment: {base: hots}", "a base is one of"),
         ("defaults: {network: ['https://a.test']}", "not a URL"),
         ("defaults: {network: ['*']}", "a wildcard is"),
         ("defaults: {network: ['*.com']}", "too wide"),

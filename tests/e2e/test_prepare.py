@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from box import KEY, tree, wait_for
-from images import Repository, directory, entry, sha256, tar
+from images import Repository, directory, entry, rootfs, sha256, tar
 from pinning import describe, lock, prepare, ran, rule
 from servers import Web, make_certificate
 
@@ -157,6 +157,10 @@ def test_downloads_are_pinned_cached_and_checked(box, files):
     assert box.sh("sha256sum </opt/file").split()[0] == sha256(data)[7:]
     assert (box.project / "cordon.lock").read_text() == text
 
+    (box.project / "cordon.lock").unlink()
+    box.cordon("prepare", "--offline", "--rebuild")
+    assert (box.project / "cordon.lock").read_text() == text
+
     cached = box.state / "snapshots/downloads" / sha256(data)[7:]
     cached.chmod(0o644)
     cached.write_text("damaged")
@@ -196,10 +200,12 @@ def test_root_installs_a_package_over_the_hosts_system(root_box, serve):
 
 def test_the_hosts_packages_drift_and_its_private_files_stay_private(root_box):
     box = root_box
-    box.write(box.root / "local/private", "canary", 0o600)
-    box.write(box.root / "local/public", "public\n")
-    status = box.write(box.root / "status", "Package: one\nStatus: install ok installed\nVersion: 1\n")
-    mounts = f'mount --bind {status} /var/lib/dpkg/status; mount --bind {box.root}/local /usr/src; exec "$@"'
+    host = box.write(box.root / "host/base.tar", rootfs(programs=(f"{box.program}-archive",))).parent
+    box.host(f"tar xf {host}/base.tar -C {host}")
+    box.write(host / "usr/src/private", "canary", 0o600)
+    box.write(host / "usr/src/public", "public\n")
+    status = box.write(host / "dpkg/status", "Package: one\nStatus: install ok installed\nVersion: 1\n")
+    mounts = f'mount --bind {host}/dpkg /var/lib/dpkg; mount --bind {host}/usr /usr; exec "$@"'
 
     def cordon(*arguments, **options):
         return box.call(["unshare", "--mount", "sh", "-ec", mounts, "sh", box.program, *arguments], **options)
@@ -261,6 +267,14 @@ def test_the_lock_pins_the_commit_and_what_is_not_committed(box):
     assert box.json("prepare")["lock_changed"] and lock(box)["project"]["uncommitted"] == []
     box.host("git add cordon.lock; git commit -qm lock")
     assert box.sh("git log -1 --format=%s || echo lock") == "lock\n" and not box.json("prepare")["lock_changed"]
+
+
+def test_a_commit_that_was_amended_away_is_not_kept(user_box):
+    user_box.commit()
+    prepare(user_box, base="host", setup=["git rev-parse HEAD >/opt/version"])
+    head = user_box.host("git commit -q --amend -m other; git rev-parse HEAD")
+    user_box.cordon("prepare")
+    assert lock(user_box)["project"]["commit"] + "\n" == head == user_box.sh("cat /opt/version")
 
 
 def test_a_lock_that_prepare_did_not_write_needs_trust(user_box):

@@ -111,11 +111,35 @@ def test_an_edit_by_the_user_meanwhile_is_a_conflict(project):
 
 def test_roles_hold_on_a_snapshot(project):
     box = project
-    prepare(box, "roles: {discovery: {hide: [src/b, 'build/**']}}", setup=BUILD)
+    prepare(box, "roles: {discovery: {hide: [src/b, 'build/**']}}", setup=BUILD, include=["src/b", "build/**"])
+    assert box.sh("cat src/b") == "b\n"
     script = "ls src; test ! -e build/a; /opt/tool/cat src/a; cp /bin/cat /tmp; ! touch x && ! /tmp/cat src/a"
     assert box.sh(script, "--role", "discovery") == "a\na\n"
     granted = box.write(box.root / "corpus/seed", "seed\n")
     assert box.sh(f"cat {granted}; test ! -e /usr/bin/python3", "--read", granted.parent) == "seed\n"
+
+
+def test_what_any_role_hides_stays_out_of_set_up_and_the_snapshot(project):
+    project.write("secrets/db", "canary")
+    prepare(project, "roles: {patching: {hide: ['secrets/**']}}", setup=["cp -r . /copy"])
+    assert "canary" not in str(tree(project.state / "snapshots/trees"))
+
+
+def test_what_set_up_did_to_the_code_is_no_change_of_the_runs(project):
+    prepare(project, setup=["rm src/b; echo more >>src/a; echo made >made"])
+    project.sh("mv src moved; mv moved src; touch made")
+    assert project.json("show")["changeset"]["files"] == 0
+    project.host("rm README; echo edited >.gitignore")
+    project.sh("echo hello >README; printf 'build\\n*.log\\n.env\\n' >.gitignore", "--current-files")
+    assert project.json("show")["changeset"]["files"] == 2
+
+
+def test_going_on_over_a_newer_snapshot_outdates_its_build(project):
+    prepare(project, setup=BUILD)
+    project.sh("echo fixed >src/a; echo stale >build/a", "--name", "first")
+    project.write("README", "newer")
+    project.cordon("prepare")
+    assert project.sh("test src/a -nt build/a; cat src/a build/a", "--from", "first") == "fixed\na\n"
 
 
 def test_checks_run_on_the_runs_snapshot(project):
