@@ -1,0 +1,28 @@
+/*
+ * The host's end of the channel, which stands in for the sandbox's init. The guest may be root and may lie, so
+ * it can say only what an init may, and reach only the ports that it was given.
+ */
+#pragma once
+
+#include "channel/link.h"
+#include "vm/protocol.h"
+
+struct session {
+    struct link link; /* first, so that a link leads to its session */
+    const struct vm_plan *plan;
+    int supervisor;
+    int sockets; /* see JOB_SOCKETS; or -1 */
+    bool is_paused;
+    uint64_t heard_at, reported_at;
+    uint64_t finish_by; /* NEVER until the guest has been told to finish */
+    struct guest_usage usage;
+    struct message last; /* init's last word, once there is one */
+};
+
+void session_open(struct session *session, const struct vm_plan *plan, int supervisor, int channel);
+/* Has the guest end all its processes, and write out its disk. */
+void session_finish(struct session *session);
+/* Passes on new sizes of terminals. Returns whether there is any terminal. */
+bool session_watch_terminals(struct session *session);
+/* Whether the guest has said all that it will. */
+bool session_is_over(const struct session *session);

@@ -1,0 +1,88 @@
+/*
+ * What crosses the one serial channel between a guest and its host. Both ends are the same machine, so
+ * structures go as they are. The host believes nothing in them.
+ */
+#pragma once
+
+#include "base/message.h"
+
+#define FRAME_MOST_BYTES ((size_t)32 << 10)
+
+enum frame_type {
+    /* About a lane, either way. */
+    FRAME_DATA,
+    FRAME_END,     /* no more data will come */
+    FRAME_CREDIT,  /* a uint32_t: so many bytes have been passed on, and as many more may come */
+    FRAME_CLOSE,   /* the sender's last word on it. The number is free once both have said so */
+    FRAME_CONNECT, /* opens it. A uint16_t: the port on the receiver's loopback */
+    FRAME_MESSAGE, /* a struct parcel, and the body of a message of init/protocol.h */
+
+    /* To the guest. */
+    FRAME_SETUP,      /* first: a struct guest_setup, and the paths of its grants, each ended by a NUL */
+    FRAME_ATTACHMENT, /* part of the next parcel's attachment */
+    FRAME_SIZE,       /* a terminal's struct winsize */
+    FRAME_FINISH,     /* kill everything, and write out the disk */
+
+    /* To the host. */
+    FRAME_HELLO, /* it has booted, and can be saved */
+    FRAME_MODES, /* a terminal's struct terminal_modes */
+    FRAME_USAGE, /* a struct guest_usage; also the sign of life */
+};
+
+struct frame {
+    uint16_t type, lane;
+    uint32_t length;
+};
+
+#define MAIN_LANE 0 /* the channel of the sandbox's init */
+
+/* What one end does with a lane's descriptor. */
+enum lane_kind {
+    LANE_FREE,
+    LANE_SOURCE,
+    LANE_SINK,
+    LANE_LENDER,   /* a source that takes from its pipe only what the far reader has read */
+    LANE_BORROWER, /* its sink */
+    LANE_SOCKET,
+    LANE_TERMINAL,
+    LANE_CHANNEL,
+    LANE_ATTACHMENT, /* only in a parcel */
+};
+
+struct parcel {
+    uint32_t type;
+    int32_t value;
+    uint32_t count;
+    struct {
+        uint16_t lane, kind; /* for the receiver */
+    } fds[MESSAGE_MOST_FDS];
+};
+
+struct terminal_modes {
+    uint8_t makes_signals, interrupt_key;
+};
+
+struct guest_usage {
+    uint64_t memory, peak_memory, processes, peak_processes, disk;
+    uint32_t out_of_memory, out_of_processes;
+};
+
+#define GUEST_MOST_PORTS 33
+
+struct guest_setup {
+    uint8_t seed[64];
+    uint64_t time;              /* since 1970 */
+    uint64_t memory, processes; /* limits */
+    uint16_t ports[GUEST_MOST_PORTS]; /* to listen on; 0 for none */
+    bool has_share;  /* the host's directories */
+    bool has_system; /* a snapshot's root */
+    bool is_pinned, is_setup, has_home, has_git, has_inputs, is_copy, read_only, has_earlier_changes;
+};
+
+/* The serial numbers of its disks, and the tag of its share. */
+#define DRIVE_DISK "disk"
+#define DRIVE_WORKSPACE "workspace" /* tree/ and git/ */
+#define DRIVE_EXTRAS "extras"       /* home/, out/, in/, notes/ and skeleton/, which lies over a snapshot's root */
+#define DRIVE_SYSTEM "system"
+#define SHARE_TAG "share"
+#define CHANNEL_PORT "1"
