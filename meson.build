@@ -63,10 +63,33 @@ executable(
   'cordon-init',
   init_sources,
   include_directories: includes,
-  c_args: sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : [],
+  c_args: static_checks,
   link_args: '-static-pie',
   override_options: 'b_sanitize=none',
 )
+
+# The bridge and the guest's first process are static for the same reasons.
+if host_machine.cpu_family() == 'x86_64'
+  foreach name, sources : {'cordon-bridge': bridge_sources, 'cordon-guest': guest_sources}
+    executable(
+      name,
+      sources,
+      include_directories: includes,
+      c_args: static_checks,
+      link_with: channel_library,
+      link_args: name == 'cordon-guest' ? '-static' : '-static-pie',
+      pie: name != 'cordon-guest',
+      override_options: ['b_sanitize=none', 'b_pie=false'],
+    )
+  endforeach
+  shared_module(
+    'cordon-preload',
+    preload_source,
+    name_prefix: '',
+    include_directories: includes,
+    override_options: 'b_sanitize=none',
+  )
+endif
 
 subdir('data')
 subdir('profiles')

@@ -269,3 +269,16 @@ init_sources = shared_sources + files(
 )
 proxy_main = files('proxy/main.c')
 diff_main = files('diff/main.c')
+
+static_checks = sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-on-error'] : []
+channel_sources = files('channel/link.c', 'channel/ports.c')
+channel_library = static_library(
+  'channel',
+  shared_sources + channel_sources + files('base/dir.c', 'base/process.c'),
+  c_args: static_checks,
+  override_options: 'b_sanitize=none',
+)
+session_source = files('bridge/session.c')
+bridge_sources = session_source + files('bridge/main.c', 'bridge/make.c', 'bridge/monitor.c', 'bridge/qemu.c')
+guest_sources = files('guest/boot.c', 'guest/copy.c', 'guest/enter.c', 'guest/main.c', 'guest/usage.c')
+preload_source = files('bridge/preload.c')

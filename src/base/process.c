@@ -31,7 +31,7 @@ int process_clone(struct process *child, uint64_t flags, int cgroup)
 
 int process_spawn(struct process *child, const struct spawn *spawn)
 {
-    int fds[8];
+    int fds[16];
     size_t count = spawn->fd_count > 3 ? spawn->fd_count : 3;
     AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (null < 0 || count > COUNT(fds) || access(spawn->program, X_OK) < 0)

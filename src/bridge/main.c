@@ -32,7 +32,8 @@ static struct session session;
 
 static int make_what_is_missing(const struct message *files)
 {
-    if ((plan.needs_boot && make_saved_guest(&plan, files->fds) < 0) || (plan.needs_workspace && make_image(&plan, DRIVE_WORKSPACE) < 0) ||
+    if ((plan.needs_boot && make_saved_guest(&plan, files->fds) < 0) ||
+        (plan.needs_workspace && make_image(&plan, DRIVE_WORKSPACE) < 0) ||
         (plan.needs_system && make_image(&plan, DRIVE_SYSTEM) < 0) || make_image(&plan, DRIVE_EXTRAS) < 0)
         return -1;
     if (plan.needs_boot || plan.needs_workspace || plan.needs_system)
@@ -79,14 +80,16 @@ static void on_socket_wanted(void)
 {
     AUTO_MESSAGE struct message message;
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (message_receive(session.sockets, &message) < 0 || message.type != JOB_SOCKET || message_send_fds(session.sockets, JOB_SOCKET, 0, &fd, fd >= 0) < 0)
+    if (message_receive(session.sockets, &message) < 0 || message.type != JOB_SOCKET ||
+        message_send_fds(session.sockets, JOB_SOCKET, 0, &fd, fd >= 0) < 0)
         close_fd(&session.sockets);
 }
 
 static int turn(struct pollfd *watch, uint64_t deadline)
 {
     bool was_paused = session.is_paused;
-    uint64_t wake = MIN(clock_now() + (session_watch_terminals(&session) ? TERMINAL_TICK : SECOND), MIN(deadline, session.finish_by));
+    uint64_t wake = MIN(clock_now() + (session_watch_terminals(&session) ? TERMINAL_TICK : SECOND),
+                        MIN(deadline, session.finish_by));
     watch[WATCH_CONSOLE].fd = qemu.console;
     watch[WATCH_SOCKETS].fd = session.sockets;
     if (link_turn(&session.link, watch, WATCH_LISTENERS + GUEST_MOST_PORTS, clock_timeout_ms(wake)) < 0)
@@ -125,7 +128,8 @@ static uint32_t attend(void)
     if (session.last.type == MESSAGE_ERROR)
         message_adopt_error(&session.last);
     else
-        fail(session.link.has_ended ? "the guest's kernel, or its machine, failed" : "the sandbox's first process failed, in the guest");
+        fail(session.link.has_ended ? "the guest's kernel, or its machine, failed"
+                                    : "the sandbox's first process failed, in the guest");
     return session.last.type ?: VM_CRASHED;
 }
 
@@ -140,13 +144,17 @@ int main(void)
     signal(SIGCHLD, SIG_DFL);
     raise_descriptor_limit();
     umask(022);
-    uint32_t type = (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ? fail_errno("cannot shield the bridge") : start()) < 0 ? MESSAGE_ERROR : attend();
+    uint32_t type =
+        (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ? fail_errno("cannot shield the bridge") : start()) < 0
+            ? MESSAGE_ERROR
+            : attend();
     /* The supervisor reads the disk as soon as it hears, so the power goes first. */
     qemu_stop(&qemu);
     link_abandon(&session.link);
     getrusage(RUSAGE_CHILDREN, &children);
-    struct job_usage usage = {.cpu_time = (uint64_t)(children.ru_utime.tv_sec + children.ru_stime.tv_sec) * SECOND +
-                                          (uint64_t)(children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000};
+    struct job_usage usage = {.cpu_time =
+                                  (uint64_t)(children.ru_utime.tv_sec + children.ru_stime.tv_sec) * SECOND +
+                                  (uint64_t)(children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000};
     message_send_body(SUPERVISOR, VM_USAGE, 0, &session.usage, sizeof session.usage);
     if (type == MESSAGE_ERROR || type == VM_CRASHED) {
         qemu_explain(&qemu);

@@ -27,8 +27,11 @@ static int run_tool(const struct strv *argv)
     struct process child;
     char said[512] = "";
     AUTO_CLOSE int output = message_attachment("", 0);
-    if (process_spawn(&child, &(struct spawn){.program = argv->items[0], .argv = argv->items, .envp = (char *[]){NULL},
-                                              .fds = (int[]){-1, -1, output}, .fd_count = 3}) < 0)
+    if (process_spawn(&child, &(struct spawn){.program = argv->items[0],
+                                              .argv = argv->items,
+                                              .envp = (char *[]){NULL},
+                                              .fds = (int[]){-1, -1, output},
+                                              .fd_count = 3}) < 0)
         return -1;
     if (process_wait(&child) == 0)
         return 0;
@@ -45,7 +48,8 @@ static void exclude_unreadable(int top, const char *path, struct strv *argv)
         listing_read(&listing, dir);
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
         AUTO_FREE char *inner = xformat("%s%s%s", path, *path ? "/" : "", entry->d_name);
-        if (entry->d_type != DT_LNK && faccessat(dir, entry->d_name, entry->d_type == DT_DIR ? R_OK | X_OK : R_OK, 0) < 0)
+        if (entry->d_type != DT_LNK &&
+            faccessat(dir, entry->d_name, entry->d_type == DT_DIR ? R_OK | X_OK : R_OK, 0) < 0)
             strv_take(argv, xformat("--exclude-path=%s", inner));
         else if (entry->d_type == DT_DIR)
             exclude_unreadable(top, inner, argv);
@@ -79,9 +83,13 @@ static int make_sparse(const char *path)
 static int make_disks(void)
 {
     AUTO_STRV struct strv argv = {0};
-    strv_split(&argv, EXT4_PROGRAM " -q -F -t ext4 -b 4096 -I 256 -i 65536 -m 0 "
-                      "-O none,sparse_super,sparse_super2,large_file,huge_file,filetype,dir_index,dir_nlink,ext_attr,extent,flex_bg,extra_isize,uninit_bg "
-                      "-E lazy_itable_init=1,nodiscard,num_backup_sb=0 " SAVED "/" DRIVE_DISK, " ");
+    strv_split(&argv,
+               EXT4_PROGRAM " -q -F -t ext4 -b 4096 -I 256 -i 65536 -m 0 "
+                            "-O "
+                            "none,sparse_super,sparse_super2,large_file,huge_file,filetype,dir_index,dir_"
+                            "nlink,ext_attr,extent,flex_bg,extra_isize,uninit_bg "
+                            "-E lazy_itable_init=1,nodiscard,num_backup_sb=0 " SAVED "/" DRIVE_DISK,
+               " ");
     unlink(SAVED "/" SAVED_MEMORY);
     return make_sparse(SAVED "/blank") < 0 || make_sparse(SAVED "/" DRIVE_DISK) < 0 ? -1 : run_tool(&argv);
 }
@@ -96,7 +104,9 @@ static int await_hello(struct qemu *qemu, uint64_t deadline)
         if (watch[1].revents)
             qemu_listen(qemu);
         if (watch[0].revents)
-            return read(qemu->channel, &frame, sizeof frame) == sizeof frame && frame.type == FRAME_HELLO ? 0 : fail("the guest did not boot");
+            return read(qemu->channel, &frame, sizeof frame) == sizeof frame && frame.type == FRAME_HELLO
+                       ? 0
+                       : fail("the guest did not boot");
     }
 }
 
@@ -119,7 +129,8 @@ int make_saved_guest(struct vm_plan *plan, const int *files)
     static const char *const leftovers[] = {SAVED "/kernel", SAVED "/initramfs", SAVED "/blank"};
     if (mkdir(SAVED, 0755) < 0)
         return fail_errno("cannot write in the run's directory");
-    if (make_copy(files[PLAN_KERNEL], SAVED "/kernel", 0644) < 0 || make_copy(files[PLAN_INITRAMFS], SAVED "/initramfs", 0644) < 0)
+    if (make_copy(files[PLAN_KERNEL], SAVED "/kernel", 0644) < 0 ||
+        make_copy(files[PLAN_INITRAMFS], SAVED "/initramfs", 0644) < 0)
         return -1;
     int result = -1;
     if (plan->accelerator == ACCELERATOR_UNKNOWN) {

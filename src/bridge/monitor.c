@@ -10,9 +10,9 @@
 #define PATIENCE (120 * SECOND)
 
 /* With this, the guest's memory stays in its file, and only the devices' state is written out. */
-#define OPENING                                                                     \
-    "{\"execute\":\"qmp_capabilities\"}"                                            \
-    "{\"execute\":\"migrate-set-capabilities\",\"arguments\":{\"capabilities\":["   \
+#define OPENING                                                                   \
+    "{\"execute\":\"qmp_capabilities\"}"                                          \
+    "{\"execute\":\"migrate-set-capabilities\",\"arguments\":{\"capabilities\":[" \
     "{\"capability\":\"x-ignore-shared\",\"state\":true},{\"capability\":\"events\",\"state\":true}]}}"
 
 static int await(struct qemu *qemu, const char *commands, const char *words)
@@ -42,14 +42,18 @@ static int give_file(const struct qemu *qemu, int fd)
         char bytes[CMSG_SPACE(sizeof fd)];
     } control = {.header = {CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}};
     memcpy(control.bytes + CMSG_LEN(0), &fd, sizeof fd);
-    struct msghdr packet = {.msg_iov = &(struct iovec){command, strlen(command)}, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    struct msghdr packet = {.msg_iov = &(struct iovec){command, strlen(command)},
+                            .msg_iovlen = 1,
+                            .msg_control = &control,
+                            .msg_controllen = sizeof control};
     return sendmsg(qemu->monitor, &packet, MSG_NOSIGNAL) < 0 ? fail("QEMU ended") : 0;
 }
 
 /* A guest that is saved while it runs goes on by itself when it is restored. */
 int qemu_save(struct qemu *qemu, int state)
 {
-    if (await(qemu, OPENING "{\"execute\":\"query-status\"}", "\"running\"") < 0 || give_file(qemu, state) < 0 ||
+    if (await(qemu, OPENING "{\"execute\":\"query-status\"}", "\"running\"") < 0 ||
+        give_file(qemu, state) < 0 ||
         await(qemu, "{\"execute\":\"migrate\",\"arguments\":{\"uri\":\"fd:state\"}}", "\"completed\"") < 0)
         return fail_context("cannot save the guest");
     return 0;
@@ -57,7 +61,8 @@ int qemu_save(struct qemu *qemu, int state)
 
 int qemu_restore(struct qemu *qemu)
 {
-    AUTO_FREE char *commands = xformat(OPENING "{\"execute\":\"migrate-incoming\",\"arguments\":{\"uri\":\"fd:%d\"}}", QEMU_STATE_FD);
+    AUTO_FREE char *commands = xformat(
+        OPENING "{\"execute\":\"migrate-incoming\",\"arguments\":{\"uri\":\"fd:%d\"}}", QEMU_STATE_FD);
     if (await(qemu, commands, "\"RESUME\"") < 0)
         return fail_context("cannot restore the guest");
     return 0;

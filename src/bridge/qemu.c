@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <x86intrin.h>
 
-#define TEXT(number) #number
 #define LOG_BYTES ((size_t)16 << 10)
 
 static void add(struct strv *argv, const char *option, const char *format, ...) PRINTF(3, 4);
@@ -36,39 +35,49 @@ static uint64_t counter_khz(void)
 static void add_drive(struct strv *argv, const char *name, int fd, bool boots)
 {
     bool is_writable = streq(name, DRIVE_DISK);
-    AUTO_FREE char *path = boots ? xformat(JAIL_STAGE "/" SAVED_GUEST "/%s", is_writable ? name : "blank")
-                           : fd < 0 ? xformat(JAIL_STAGE "/%s", name) : xformat("/dev/fdset/%d", fd);
+    AUTO_FREE char *path = boots    ? xformat(JAIL_STAGE "/" SAVED_GUEST "/%s", is_writable ? name : "blank")
+                           : fd < 0 ? xformat(JAIL_STAGE "/%s", name)
+                                    : xformat("/dev/fdset/%d", fd);
     if (!boots && fd >= 0)
         add(argv, "-add-fd", "fd=%d,set=%d", fd, fd);
-    add(argv, "-drive", "id=%s,if=none,format=raw,file=%s,file.locking=off,cache=unsafe,werror=report,%s", name, path,
-        is_writable ? "discard=unmap" : "readonly=on");
+    add(argv, "-drive", "id=%s,if=none,format=raw,file=%s,file.locking=off,cache=unsafe,werror=report,%s",
+        name, path, is_writable ? "discard=unmap" : "readonly=on");
     add(argv, "-device", "virtio-blk-device,drive=%s,serial=%s,num-queues=1", name, name);
 }
 
 static void add_machine(struct strv *argv, const struct vm_plan *plan, bool boots)
 {
     bool is_kvm = plan->accelerator == ACCELERATOR_KVM;
-    strv_split(argv, "qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -bios qboot.rom "
-                     "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
-                     "-global virtio-mmio.force-legacy=false", " ");
-    add(argv, "-machine", "microvm,acpi=on,pit=off,pic=off,rtc=off,isa-serial=off,pcie=off,usb=off,x-option-roms=off,"
-                          "memory-backend=memory,dump-guest-core=off");
+    strv_split(
+        argv,
+        "qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -bios qboot.rom "
+        "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
+        "-global virtio-mmio.force-legacy=false",
+        " ");
+    add(argv, "-machine",
+        "microvm,acpi=on,pit=off,pic=off,rtc=off,isa-serial=off,pcie=off,usb=off,x-option-roms=off,"
+        "memory-backend=memory,dump-guest-core=off");
     add(argv, "-accel", "%s", is_kvm ? "kvm" : "tcg,tb-size=256");
     /* The string instructions that are fastest on a processor are the slowest to emulate. */
     add(argv, "-cpu", "%s", is_kvm ? "host,-vmx,-svm" : "max,-la57,-erms,-svm,-mpx,-pku,-pks,-smap");
     add(argv, "-smp", "%u", plan->processors);
     add(argv, "-m", "%juM", (uintmax_t)(plan->memory >> 20));
     add(argv, "-object", "memory-backend-file,id=memory,size=%ju,mem-path=%s", (uintmax_t)plan->memory,
-        boots ? JAIL_STAGE "/" SAVED_GUEST "/" SAVED_MEMORY ",share=on" : INHERITED_MEMORY ",share=off,reserve=off");
+        boots ? JAIL_STAGE "/" SAVED_GUEST "/" SAVED_MEMORY ",share=on"
+              : INHERITED_MEMORY ",share=off,reserve=off");
     if (!boots) {
         add(argv, "-incoming", "defer");
         return;
     }
     add(argv, "-kernel", JAIL_STAGE "/" SAVED_GUEST "/kernel");
     add(argv, "-initrd", JAIL_STAGE "/" SAVED_GUEST "/initramfs");
-    AUTO_FREE char *emulated = is_kvm ? xstrdup("") : xformat(" tsc_early_khz=%ju tsc=reliable mitigations=off", (uintmax_t)counter_khz());
-    add(argv, "-append", "console=hvc0 quiet panic=-1 reboot=t pci=off no_timer_check cryptomgr.notests swiotlb=noforce "
-                         "nowatchdog audit=0 init_on_alloc=0 lsm=landlock,yama i8042.noaux i8042.nokbd%s", emulated);
+    AUTO_FREE char *emulated =
+        is_kvm ? xstrdup("")
+               : xformat(" tsc_early_khz=%ju tsc=reliable mitigations=off", (uintmax_t)counter_khz());
+    add(argv, "-append",
+        "console=hvc0 quiet panic=-1 reboot=t pci=off no_timer_check cryptomgr.notests swiotlb=noforce "
+        "nowatchdog audit=0 init_on_alloc=0 lsm=landlock,yama i8042.noaux i8042.nokbd%s",
+        emulated);
 }
 
 static void add_devices(struct strv *argv, const struct vm_plan *plan, bool boots)
@@ -114,11 +123,15 @@ int qemu_start(struct qemu *qemu, const struct vm_plan *plan, int kvm, const int
         return fail_errno("cannot start QEMU");
     add_machine(&argv, plan, !files);
     add_devices(&argv, plan, !files);
-    int fds[QEMU_FDS] = {-1, console, console, monitor, channel, console, plan->accelerator == ACCELERATOR_KVM ? kvm : -1};
+    int fds[QEMU_FDS] = {
+        -1, console, console, monitor, channel, console, plan->accelerator == ACCELERATOR_KVM ? kvm : -1};
     for (size_t i = 0; i <= RUN_SYSTEM; i++)
         fds[QEMU_MEMORY_FD + i] = files ? files[i] : -1;
-    return process_spawn(&qemu->process, &(struct spawn){.program = QEMU_PROGRAM, .argv = argv.items, .envp = (char *[]){"LD_PRELOAD=" PRELOAD_PATH, NULL},
-                                                         .fds = fds, .fd_count = COUNT(fds)});
+    return process_spawn(&qemu->process, &(struct spawn){.program = QEMU_PROGRAM,
+                                                         .argv = argv.items,
+                                                         .envp = (char *[]){"LD_PRELOAD=" PRELOAD_PATH, NULL},
+                                                         .fds = fds,
+                                                         .fd_count = COUNT(fds)});
 }
 
 void qemu_listen(struct qemu *qemu)
@@ -148,7 +161,8 @@ int qemu_explain(const struct qemu *qemu)
 {
     static const char *const marks[] = {"cordon-guest: ", "Kernel panic - ", "qemu-system-x86_64: "};
     FOR_EACH (mark, marks) {
-        const char *line = qemu->log.length ? memmem(qemu->log.data, qemu->log.length, *mark, strlen(*mark)) : NULL;
+        const char *line =
+            qemu->log.length ? memmem(qemu->log.data, qemu->log.length, *mark, strlen(*mark)) : NULL;
         size_t length = line ? strcspn(line, "\r\n") : 0;
         if (line)
             return fail_remedy("Its last words: %.*s", (int)(length < 300 ? length : 300), line);

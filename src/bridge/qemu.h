@@ -28,7 +28,8 @@ struct qemu {
     struct buf log;   /* the end of the console */
 };
 
-/* With `files`, which are those of enum run_file, it waits for qemu_restore. Else it boots, in SAVED_GUEST. */
+/* With `files`, which are those of enum run_file, it waits for qemu_restore. Else it boots, in SAVED_GUEST.
+ */
 int qemu_start(struct qemu *qemu, const struct vm_plan *plan, int kvm, const int *files);
 int qemu_save(struct qemu *qemu, int state);
 int qemu_restore(struct qemu *qemu);

@@ -43,13 +43,18 @@ static int send_attachment(struct link *link, int fd)
 /* Each descriptor becomes a lane, and the guest makes its like. */
 static int send_to_guest(struct link *link, uint16_t channel, struct message *message)
 {
-    struct parcel parcel = {.type = message->type, .value = message->value, .count = (uint32_t)message->fd_count};
+    struct parcel parcel = {
+        .type = message->type, .value = message->value, .count = (uint32_t)message->fd_count};
     for (size_t i = 0; i < message->fd_count; i++) {
         struct stat status = {0};
         fstat(message->fds[i], &status);
         bool is_input = (fcntl(message->fds[i], F_GETFL) & O_ACCMODE) == O_RDONLY;
-        enum lane_kind here = S_ISSOCK(status.st_mode) ? LANE_CHANNEL : !S_ISFIFO(status.st_mode) ? LANE_ATTACHMENT : is_input ? LANE_LENDER : LANE_SINK;
-        int lane = here == LANE_ATTACHMENT ? send_attachment(link, message->fds[i]) : link_open(link, here, take_fd(&message->fds[i]));
+        enum lane_kind here = S_ISSOCK(status.st_mode)    ? LANE_CHANNEL
+                              : !S_ISFIFO(status.st_mode) ? LANE_ATTACHMENT
+                              : is_input                  ? LANE_LENDER
+                                                          : LANE_SINK;
+        int lane = here == LANE_ATTACHMENT ? send_attachment(link, message->fds[i])
+                                           : link_open(link, here, take_fd(&message->fds[i]));
         if (lane < 0)
             return -1;
         parcel.fds[i].lane = (uint16_t)lane;
@@ -85,7 +90,9 @@ static int open_terminal(struct link *link, uint16_t lane)
 {
     struct termios modes;
     AUTO_CLOSE int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-    AUTO_CLOSE int slave = master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0 ? -1 : ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    AUTO_CLOSE int slave = master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0
+                               ? -1
+                               : ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
     if (slave < 0 || tcgetattr(slave, &modes) < 0)
         return fail_errno("cannot make a terminal");
     cfmakeraw(&modes);
@@ -97,10 +104,12 @@ static int open_terminal(struct link *link, uint16_t lane)
 
 static bool is_wait_status(int value)
 {
-    return value >= 0 && value <= 0xffff && (WIFEXITED(value) ? (value & 0xff) == 0 : WIFSIGNALED(value) && value <= 0xff);
+    return value >= 0 && value <= 0xffff &&
+           (WIFEXITED(value) ? (value & 0xff) == 0 : WIFSIGNALED(value) && value <= 0xff);
 }
 
-static bool is_allowed(const struct parcel *parcel, const struct message *message, uint16_t lane, uint64_t note)
+static bool is_allowed(const struct parcel *parcel, const struct message *message, uint16_t lane,
+                       uint64_t note)
 {
     switch (message->type) {
     case JOB_TERMINAL:
@@ -138,7 +147,8 @@ static int take_message(struct session *session, const struct frame *frame, cons
         if ((message.fds[message.fd_count++] = open_terminal(link, parcel.fds[0].lane)) < 0)
             return -1;
     }
-    bool is_last = message.type == JOB_EXITED || message.type == JOB_ABANDONED || message.type == MESSAGE_ERROR;
+    bool is_last =
+        message.type == JOB_EXITED || message.type == JOB_ABANDONED || message.type == MESSAGE_ERROR;
     if (frame->lane == MAIN_LANE && is_last) {
         session->last = message;
         link_abandon(link);

@@ -1,6 +1,6 @@
 /*
- * The host's end of the channel, which stands in for the sandbox's init. The guest may be root and may lie, so
- * it can say only what an init may, and reach only the ports that it was given.
+ * The host's end of the channel, which stands in for the sandbox's init. The guest may be root and may lie,
+ * so it can say only what an init may, and reach only the ports that it was given.
  */
 #pragma once
 

@@ -21,7 +21,8 @@ void link_send(struct link *link, enum frame_type type, uint16_t lane, const voi
     buf_add(&link->out, body ?: "", length);
 }
 
-void link_send_parcel(struct link *link, uint16_t lane, const struct parcel *parcel, const struct message *message)
+void link_send_parcel(struct link *link, uint16_t lane, const struct parcel *parcel,
+                      const struct message *message)
 {
     AUTO_BUF struct buf bytes = {0};
     buf_add(&bytes, parcel, sizeof *parcel);
@@ -34,18 +35,20 @@ int parcel_read(const struct frame *frame, const char *body, struct parcel *parc
     if (frame->length < sizeof *parcel || frame->length - sizeof *parcel >= sizeof message->body)
         return fail("a message has a wrong length");
     memcpy(parcel, body, sizeof *parcel);
-    *message = (struct message){.type = parcel->type, .value = parcel->value, .length = frame->length - sizeof *parcel};
+    *message = (struct message){
+        .type = parcel->type, .value = parcel->value, .length = frame->length - sizeof *parcel};
     memcpy(message->body, body + sizeof *parcel, message->length);
     return parcel->count > MESSAGE_MOST_FDS ? fail("a message has too many descriptors") : 0;
 }
 
 static void join(struct link *link, size_t number, enum lane_kind kind, int fd)
 {
-    link->lanes[number] = (struct lane){.kind = kind,
-                                        .fd = fd,
-                                        .reads = kind != LANE_SINK && kind != LANE_BORROWER,
-                                        .writes = kind != LANE_SOURCE && kind != LANE_LENDER && kind != LANE_CHANNEL,
-                                        .credit = LANE_WINDOW};
+    link->lanes[number] =
+        (struct lane){.kind = kind,
+                      .fd = fd,
+                      .reads = kind != LANE_SINK && kind != LANE_BORROWER,
+                      .writes = kind != LANE_SOURCE && kind != LANE_LENDER && kind != LANE_CHANNEL,
+                      .credit = LANE_WINDOW};
     link->lane_count = MAX(link->lane_count, number + 1);
     if (kind != LANE_CHANNEL)
         fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -161,7 +164,8 @@ static void pass_on(struct link *link, uint16_t number)
         return;
     buf_consume(&lane->pending, (size_t)wrote);
     *(lane->kind == LANE_BORROWER ? &lane->lent : &lane->owed) += (uint32_t)wrote;
-    if (lane->kind == LANE_BORROWER && lane->total < EXACT_BYTES && (lane->total += (size_t)wrote) >= EXACT_BYTES)
+    if (lane->kind == LANE_BORROWER && lane->total < EXACT_BYTES &&
+        (lane->total += (size_t)wrote) >= EXACT_BYTES)
         fcntl(lane->fd, F_SETPIPE_SZ, LANE_WINDOW);
     if (lane->owed >= LANE_WINDOW / 2) {
         link_send(link, FRAME_CREDIT, number, &lane->owed, sizeof lane->owed);
@@ -241,11 +245,14 @@ int link_feed(struct link *link, const char *bytes, size_t length)
 
 static struct pollfd watch_lane(const struct link *link, const struct lane *lane)
 {
-    bool may_read = lane->reads && (lane->kind == LANE_CHANNEL || (lane->credit > 0 && !lane->lent && link->out.length < BUSY_BYTES));
+    bool may_read = lane->reads && (lane->kind == LANE_CHANNEL ||
+                                    (lane->credit > 0 && !lane->lent && link->out.length < BUSY_BYTES));
     bool may_write = lane->writes && (lane->pending.length || lane->lent);
     /* A pipe tells of its reader's departure without being asked. */
-    bool is_watched = lane->kind != LANE_FREE && (may_read || may_write || lane->kind == LANE_SINK || lane->kind == LANE_BORROWER);
-    return (struct pollfd){is_watched ? lane->fd : -1, (short)((may_read ? POLLIN : 0) | (may_write ? POLLOUT : 0)), 0};
+    bool is_watched = lane->kind != LANE_FREE &&
+                      (may_read || may_write || lane->kind == LANE_SINK || lane->kind == LANE_BORROWER);
+    return (struct pollfd){is_watched ? lane->fd : -1,
+                           (short)((may_read ? POLLIN : 0) | (may_write ? POLLOUT : 0)), 0};
 }
 
 static int serve_lane(struct link *link, uint16_t number, const struct pollfd *watch)
@@ -278,7 +285,8 @@ int link_turn(struct link *link, struct pollfd *others, size_t count, int timeou
     flush(link);
     size_t lanes = link->lane_count;
     bool listens = !link->is_host || link->out.length < FLOODED_BYTES;
-    watch[0] = (struct pollfd){link->has_ended ? -1 : link->fd, (short)((listens ? POLLIN : 0) | (link->out.length ? POLLOUT : 0)), 0};
+    watch[0] = (struct pollfd){link->has_ended ? -1 : link->fd,
+                               (short)((listens ? POLLIN : 0) | (link->out.length ? POLLOUT : 0)), 0};
     for (size_t i = 0; i < lanes; i++)
         watch[1 + i] = watch_lane(link, &link->lanes[i]);
     for (size_t i = 0; i < count; i++)
@@ -289,7 +297,8 @@ int link_turn(struct link *link, struct pollfd *others, size_t count, int timeou
         others[i] = watch[1 + lanes + i];
     /* A channel's message can close or open lanes. */
     for (size_t i = 0; i < lanes; i++)
-        if (watch[1 + i].revents && watch[1 + i].fd == link->lanes[i].fd && serve_lane(link, (uint16_t)i, &watch[1 + i]) < 0)
+        if (watch[1 + i].revents && watch[1 + i].fd == link->lanes[i].fd &&
+            serve_lane(link, (uint16_t)i, &watch[1 + i]) < 0)
             return -1;
     if (link->has_ended || !(watch[0].revents & ~POLLOUT))
         return 0;
@@ -306,7 +315,8 @@ void link_drain(struct link *link)
         bool may_overdraw = lane->kind == LANE_SOURCE || lane->kind == LANE_TERMINAL;
         if (lane->kind == LANE_BORROWER && lane->writes)
             repay(link, (uint16_t)number, false);
-        while ((may_overdraw || lane->kind == LANE_SOCKET) && send_some(link, (uint16_t)number, lane->credit + (may_overdraw ? LANE_OVERDRAFT : 0)))
+        while ((may_overdraw || lane->kind == LANE_SOCKET) &&
+               send_some(link, (uint16_t)number, lane->credit + (may_overdraw ? LANE_OVERDRAFT : 0)))
             ;
         settle(link, (uint16_t)number);
     }

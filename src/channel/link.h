@@ -41,7 +41,8 @@ struct link {
 };
 
 void link_send(struct link *link, enum frame_type type, uint16_t lane, const void *body, size_t length);
-void link_send_parcel(struct link *link, uint16_t lane, const struct parcel *parcel, const struct message *message);
+void link_send_parcel(struct link *link, uint16_t lane, const struct parcel *parcel,
+                      const struct message *message);
 /* Fills in all of `message` but its descriptors. */
 int parcel_read(const struct frame *frame, const char *body, struct parcel *parcel, struct message *message);
 

@@ -18,7 +18,7 @@ enum frame_type {
     FRAME_MESSAGE, /* a struct parcel, and the body of a message of init/protocol.h */
 
     /* To the guest. */
-    FRAME_SETUP,      /* first: a struct guest_setup, and the paths of its grants, each ended by a NUL */
+    FRAME_SETUP,      /* first: a struct guest_setup; then pairs of strings: a link and its target, or a shared path and "" */
     FRAME_ATTACHMENT, /* part of the next parcel's attachment */
     FRAME_SIZE,       /* a terminal's struct winsize */
     FRAME_FINISH,     /* kill everything, and write out the disk */
@@ -71,18 +71,19 @@ struct guest_usage {
 
 struct guest_setup {
     uint8_t seed[64];
-    uint64_t time;              /* since 1970 */
-    uint64_t memory, processes; /* limits */
+    uint64_t time;                    /* since 1970 */
+    uint64_t memory, processes;       /* limits */
     uint16_t ports[GUEST_MOST_PORTS]; /* to listen on; 0 for none */
-    bool has_share;  /* the host's directories */
-    bool has_system; /* a snapshot's root */
+    bool has_share;                   /* the host's directories */
+    bool has_system;                  /* a snapshot's root */
     bool is_pinned, is_setup, has_home, has_git, has_inputs, is_copy, read_only, has_earlier_changes;
 };
 
 /* The serial numbers of its disks, and the tag of its share. */
 #define DRIVE_DISK "disk"
 #define DRIVE_WORKSPACE "workspace" /* tree/ and git/ */
-#define DRIVE_EXTRAS "extras"       /* home/, out/, in/, notes/ and skeleton/, which lies over a snapshot's root */
+#define DRIVE_EXTRAS "extras" /* home/, out/, in/, notes/ and skeleton/, which lies over a snapshot's root \
+                               */
 #define DRIVE_SYSTEM "system"
 #define SHARE_TAG "share"
 #define CHANNEL_PORT "1"

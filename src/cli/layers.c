@@ -12,7 +12,7 @@ static const struct {
     {"isolation", policy_flag_isolation},   {"model", policy_flag_model},
     {"allow", policy_flag_allow},           {"read", policy_flag_read},
     {"env", policy_flag_variable},          {"limit", policy_flag_limit},
-    {"audit-key", policy_flag_signing_key},
+    {"audit-key", policy_flag_signing_key}, {"allow-emulation", policy_flag_emulation},
 };
 
 bool is_policy_option(const char *name)

@@ -7,8 +7,9 @@
 /* clang-format off */
 #define POLICY_OPTIONS                                                                  \
     {"policy", "FILE", "Use this policy, and not the project's cordon.yaml", false},    \
-    {"role", "NAME", "Take this role: default, discovery, reporting, or one of the policy's", false}, \
+    {"role", "NAME", "Take this role: a built-in one, such as validation, or one of the policy's", false}, \
     {"isolation", "container|vm", "Choose the tier", false},                            \
+    {"allow-emulation", NULL, "Run a proof of concept in a VM even without KVM", false}, \
     {"model", "NAME", "Let the command reach this model, through the proxy", true},     \
     {"allow", "HOST[:PORT]", "Let it reach this host; the port is 443 unless given", true}, \
     {"read", "PATH", "Show this file or directory inside, read-only", true},            \

@@ -7,6 +7,7 @@
 
 static const struct option_row options[] = {
     {"policy", "FILE", "Use this policy, and not the project's cordon.yaml", false},
+    {"isolation", "container|vm", "Run the steps in this tier", false},
     {"locked", NULL, "Build what cordon.lock pins, and fail if anything differs", false},
     {"offline", NULL, "Use no network: downloads come from the cache", false},
     {"rebuild", NULL, "Run every step, even one that is unchanged", false},
@@ -44,6 +45,9 @@ static int run(const struct arguments *arguments)
         return fail_remedy("Give " PROJECT_POLICY
                            " a section such as: environment: {setup: [make], test: [make test]}");
     }
+    const char *isolation = argument(arguments, "isolation");
+    if (isolation && role_choose(&preparation.policy.environment.role, CHOICE_ISOLATION, isolation, "--isolation") < 0)
+        return -1;
     preparation.project = project.path;
     json_auto_t *report = prepare(&preparation);
     if (report && argument(arguments, "json"))

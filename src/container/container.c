@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "confine/privilege.h"
 #include "container/enter.h"
+#include "vm/protocol.h"
 #include "workspace/stage.h"
 
 #include <sched.h>
@@ -37,17 +38,21 @@ void container_describe_layers(json_t *record, const struct role *role, bool is_
         "no_inner_namespaces",
     };
     json_t *layers = json_array(), *dropped = json_array();
+    bool is_vm = role->choices[CHOICE_ISOLATION] == ISOLATION_VM; /* then these are its jail's */
     FOR_EACH (name, names) {
         bool prevents_nesting = streq(*name, "landlock") || streq(*name, "no_inner_namespaces");
         bool prevents_setup = streq(*name, "non_root_user") || streq(*name, "no_capabilities") ||
                               streq(*name, "read_only_system");
-        bool is_dropped = (prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup);
+        bool is_dropped = !is_vm && ((prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup));
         json_array_append_new(is_dropped ? dropped : layers, json_string(*name));
     }
     if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ) {
         json_array_append_new(layers, json_string("read_only_workspace"));
         json_array_append_new(layers, json_string("no_new_programs"));
     }
+    static const char *const of_vm[] = {"virtual_machine", "qemu_seccomp", "no_network_card"};
+    for (size_t i = 0; is_vm && i < COUNT(of_vm); i++)
+        json_array_append_new(layers, json_string(of_vm[i]));
     json_object_set_new(record, "layers", layers);
     json_object_set_new(record, "layers_dropped", dropped);
 }
@@ -109,7 +114,7 @@ int container_start(struct container *container, const struct container_spec *sp
 {
     if (geteuid() == 0 && privilege_spare_id(HOST_ID_SANDBOX, &container->owner) < 0)
         return -1;
-    AUTO_FREE char *program = shipped_file(INIT_PROGRAM);
+    AUTO_FREE char *program = shipped_file(spec->is_jail ? BRIDGE_PROGRAM : INIT_PROGRAM);
     AUTO_CLOSE int init = open(program, O_RDONLY | O_CLOEXEC);
     if (init < 0) {
         fail_errno("cannot open %s", program);
@@ -127,7 +132,7 @@ int container_start(struct container *container, const struct container_spec *sp
         side = process_clone(&container->init, NAMESPACES, -1);
     if (side == 0) {
         close(ends[0]); /* so that the supervisor's death shows as the end of the channel */
-        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1, -1, -1});
+        container_enter(&(struct entry){spec, child_end, init, container->owner != (uid_t)-1, -1, -1, -1});
     }
     if (side < 0) {
         fail_errno("cannot create the sandbox's namespaces");

@@ -4,6 +4,7 @@
 #include "confine/landlock.h"
 #include "confine/privilege.h"
 #include "confine/seccomp.h"
+#include "vm/protocol.h"
 
 #include <net/if.h>
 #include <netinet/in.h>
@@ -107,7 +108,7 @@ static int restrict_files(const struct entry *entry)
         ((!spec->read_only || entry->twin >= 0) && landlock_allow(&ruleset, SANDBOX_WORKSPACE, own) < 0))
         return -1;
     if ((layout_has_git(spec->layout) && landlock_allow(&ruleset, SANDBOX_GIT, own) < 0) ||
-        (spec->layout->is_setup && landlock_allow(&ruleset, "/", own) < 0) ||
+        (spec->layout->is_setup && landlock_allow(&ruleset, "/", own) < 0) || (spec->is_jail && landlock_allow(&ruleset, JAIL_STAGE, LANDLOCK_DATA) < 0) ||
         (spec->layout->tree && spec->read_only && allow_snapshots_programs(&ruleset) < 0))
         return -1;
     FOR_EACH (path, writable)
@@ -148,7 +149,7 @@ static int enter_limits(const struct entry *entry)
 
 static int become_init(const struct entry *entry)
 {
-    static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
+    char *const argv[] = {entry->spec->is_jail ? BRIDGE_PROGRAM : INIT_PROGRAM, NULL}, *const envp[] = {NULL};
     const int program = INIT_GIT_TWIN_FD + 1;
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     const int kept[] = {null,
@@ -162,7 +163,7 @@ static int become_init(const struct entry *entry)
         return fail_errno("cannot close inherited descriptors");
     fcntl(program, F_SETFD, FD_CLOEXEC);
     execveat(program, "", argv, envp, AT_EMPTY_PATH);
-    fail_errno("cannot run " INIT_PROGRAM);
+    fail_errno("cannot run %s", argv[0]);
     fail_remedy("Every user must be able to execute it: chmod a+rx on that file.");
     message_send_error(INIT_CHANNEL_FD);
     _exit(STATUS_ERROR);

@@ -10,6 +10,7 @@ struct entry {
     bool as_root; /* root started cordon */
     int twin;     /* see INIT_TWIN_FD; -1 until there is one */
     int git_twin; /* likewise */
+    int jail; /* its root, if the sandbox is to be a guest; else -1 */
 };
 
 /* Only root can lend the host's system to a set-up. */
@@ -28,6 +29,8 @@ int etc_write_gitconfig(int etc, const char *more);
 /* Mounts a snapshot's root, and makes it the current directory. */
 int pinned_root_mount(const struct entry *entry, int stage, int tree);
 int pinned_home_mount(int stage, int tree);
+/* Once the sandbox's file system is built, with that as the current directory. */
+int jail_arrange(const struct entry *entry, int stage, int tree);
 /* Receives the run's directory and each view, and mounts them below the current directory. */
 int views_mount(struct entry *entry);
 

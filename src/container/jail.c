@@ -1,6 +1,7 @@
 /*
- * A virtual machine's jail. The sandbox's file system is built as for a container, in JAIL_GUEST. Then what the
- * guest gets as disks is moved to where the images are made from, and the jail's own root gets what QEMU needs.
+ * A virtual machine's jail. The sandbox's file system is built as for a container, in JAIL_GUEST. Then what
+ * the guest gets as disks is moved to where the images are made from, and the jail's own root gets what QEMU
+ * needs.
  */
 #include "container/enter.h"
 
@@ -18,8 +19,10 @@
 static int place(const struct entry *entry, int from, const char *name, const char *path, bool moves)
 {
     AUTO_CLOSE int to = make_beneath(entry->jail, path, 0755);
-    AUTO_CLOSE int tree = open_tree(from, name, OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW | (moves ? 0 : OPEN_TREE_CLONE | AT_RECURSIVE));
-    if (to < 0 || tree < 0 || move_mount(tree, "", to, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+    AUTO_CLOSE int tree = open_tree(
+        from, name, OPEN_TREE_CLOEXEC | AT_SYMLINK_NOFOLLOW | (moves ? 0 : OPEN_TREE_CLONE | AT_RECURSIVE));
+    if (to < 0 || tree < 0 ||
+        move_mount(tree, "", to, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
         return fail_errno("cannot mount %s in the jail", path);
     return 0;
 }
@@ -27,8 +30,9 @@ static int place(const struct entry *entry, int from, const char *name, const ch
 /* Always the host's own, whatever a snapshot has. */
 static int add_programs(const struct entry *entry)
 {
-    static const char *const paths[] = {"/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share/qemu", "/usr/share/seabios",
-                                        "/bin", "/sbin", "/lib", "/lib64"};
+    static const char *const paths[] = {
+        "/usr/bin",           "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share/qemu",
+        "/usr/share/seabios", "/bin",      "/sbin",    "/lib",       "/lib64"};
     FOR_EACH (path, paths) {
         AUTO_FREE char *target = read_link(AT_FDCWD, *path);
         bool is_directory = !target && errno == EINVAL;

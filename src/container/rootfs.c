@@ -6,6 +6,7 @@
 
 #include "base/dir.h"
 #include "base/path.h"
+#include "vm/protocol.h"
 
 #include <sys/mount.h>
 #include <sys/param.h>
@@ -39,7 +40,7 @@ static int make_root(uint64_t most_bytes)
 /* These are parts of the root's tmpfs, each mounted on itself so that it can stay writable. */
 static const char *const scratch[] = {"tmp", "var/tmp", "dev/shm"};
 
-static int make_directories(void)
+static int make_directories(bool is_guests)
 {
     static const char *const directories[] = {"dev",
                                               "dev/pts",
@@ -55,7 +56,7 @@ static int make_directories(void)
         if (mkdir(*path, 0755) < 0)
             return fail_errno("cannot make /%s", *path);
     FOR_EACH (path, scratch)
-        if (mkdir(*path, 01777) < 0 || mount(*path, *path, NULL, MS_BIND, NULL) < 0)
+        if (mkdir(*path, 01777) < 0 || (!is_guests && mount(*path, *path, NULL, MS_BIND, NULL) < 0))
             return fail_errno("cannot make /%s", *path);
     return 0;
 }
@@ -119,7 +120,7 @@ static int seal(const struct entry *entry)
 {
     const struct container_spec *spec = entry->spec;
     const struct layout *layout = spec->layout;
-    const char *const writable[] = {&SANDBOX_OUT[1], layout->is_setup ? "." : &SANDBOX_HOME[1], "proc",
+    const char *const writable[] = {spec->is_jail ? &JAIL_STAGE[1] : &SANDBOX_OUT[1], spec->is_jail ? "tmp" : layout->is_setup ? "." : &SANDBOX_HOME[1], "proc",
                                     "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
@@ -133,23 +134,34 @@ static int seal(const struct entry *entry)
     for (const struct view *view = layout->views; view < layout->views + layout->count; view++)
         if (entry_may_set_up(entry, view) && make_writable(view->path + 1) < 0)
             return -1;
-    if (spec->read_only)
+    if (spec->read_only || spec->is_jail)
         return 0;
     if (layout_has_git(spec->layout) && make_writable(&SANDBOX_GIT[1]) < 0)
         return -1;
     return make_writable(&SANDBOX_WORKSPACE[1]);
 }
 
+/* From here on, what is built is the guest's. */
+static int begin_guest(struct entry *entry)
+{
+    entry->jail = open(".", O_PATH | O_CLOEXEC);
+    if (mkdir(&JAIL_GUEST[1], 0755) < 0 || chdir(&JAIL_GUEST[1]) < 0 || make_directories(true) < 0 || symlink("/proc/self/mounts", "etc/mtab") < 0)
+        return fail_errno("cannot make the guest's root");
+    return 0;
+}
+
 int rootfs_enter(struct entry *entry)
 {
     umask(0);
-    if (make_root(entry->spec->most_temporary) < 0 || make_directories() < 0 ||
+    if (make_root(entry->spec->most_temporary) < 0 || make_directories(false) < 0 ||
         make_devices(entry->spec->nested) < 0)
         return container_explain_refusal();
-    if ((!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) ||
+    if ((entry->spec->is_jail && begin_guest(entry) < 0) || (!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) ||
         write_notes(entry->spec->files) < 0 || views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);
+    if (entry->jail >= 0 && fchdir(entry->jail) < 0)
+        return fail_errno("cannot return to the jail's root");
     if (seal(entry) < 0)
         return -1;
     /* The old root lands on top of the new one, and is then cut loose with all that was below it. */

@@ -22,7 +22,9 @@ static struct {
 
 static int mount_at(const char *type, const char *path, const char *options)
 {
-    return make_path(path, 0755) < 0 || mount(type, path, type, MS_NOSUID, options) < 0 ? fail_errno("cannot mount %s", path) : 0;
+    return make_path(path, 0755) < 0 || mount(type, path, type, MS_NOSUID, options) < 0
+               ? fail_errno("cannot mount %s", path)
+               : 0;
 }
 
 /* The console is a module too, so nothing can be said before this is done. */
@@ -79,9 +81,13 @@ static int make_scratch(void)
     static const struct {
         const char *name;
         unsigned major, minor;
-    } devices[] = {{"null", 1, 3}, {"zero", 1, 5}, {"full", 1, 7}, {"random", 1, 8}, {"urandom", 1, 9}, {"tty", 5, 0}};
-    static const char *const links[][2] = {{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"}, {"stdin", "/proc/self/fd/0"},
-                                           {"stdout", "/proc/self/fd/1"}, {"stderr", "/proc/self/fd/2"}};
+    } devices[] = {{"null", 1, 3},   {"zero", 1, 5},    {"full", 1, 7},
+                   {"random", 1, 8}, {"urandom", 1, 9}, {"tty", 5, 0}};
+    static const char *const links[][2] = {{"ptmx", "pts/ptmx"},
+                                           {"fd", "/proc/self/fd"},
+                                           {"stdin", "/proc/self/fd/0"},
+                                           {"stdout", "/proc/self/fd/1"},
+                                           {"stderr", "/proc/self/fd/2"}};
     static const char *const temporary[] = {"tmp", "var-tmp", "dev/shm"};
     if (mount_at("tmpfs", GUEST_SCRATCH, "size=100%,mode=755") < 0 || chdir(GUEST_SCRATCH) < 0 ||
         mount_at("devpts", GUEST_SCRATCH "/dev/pts", "ptmxmode=0666,mode=0620,max=256") < 0)
@@ -100,9 +106,10 @@ static int make_scratch(void)
 static int mount_disk(void)
 {
     static const char *const parts[] = {"workspace", "git", "home", "out", "root"};
-    static const char *const places[] = {"share", "system", "extras", "workspace", "root", "inner"};
+    static const char *const places[] = {"share", "system", "extras", "workspace", "root"};
     int result = make_path(GUEST_DISK, 0755);
-    if (mount(guest_drive(DRIVE_DISK), GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME, "noinit_itable,discard,no_prefetch_block_bitmaps") < 0)
+    if (mount(guest_drive(DRIVE_DISK), GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME,
+              "noinit_itable,discard,no_prefetch_block_bitmaps") < 0)
         return fail_errno("cannot mount the disk");
     FOR_EACH (part, parts) {
         AUTO_FREE char *work = xformat(GUEST_DISK "/work-%s", *part);
@@ -119,9 +126,12 @@ static int configure(void)
 {
     /* Writes reach the disk within about a second, so that little is lost with the power. */
     static const char *const settings[][2] = {
-        {"/proc/sys/vm/dirty_expire_centisecs", "50"},  {"/proc/sys/vm/dirty_writeback_centisecs", "50"},
-        {"/proc/sys/vm/dirty_bytes", "67108864"},       {"/proc/sys/kernel/hostname", "cordon"},
-        {"/proc/sys/kernel/panic_on_oops", "1"},        {"/proc/self/oom_score_adj", "-1000"},
+        {"/proc/sys/vm/dirty_expire_centisecs", "50"},
+        {"/proc/sys/vm/dirty_writeback_centisecs", "50"},
+        {"/proc/sys/vm/dirty_bytes", "67108864"},
+        {"/proc/sys/kernel/hostname", "cordon"},
+        {"/proc/sys/kernel/panic_on_oops", "1"},
+        {"/proc/self/oom_score_adj", "-1000"},
         {"/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids"},
     };
     FOR_EACH (setting, settings)
@@ -139,8 +149,9 @@ static int configure(void)
 int guest_boot(void)
 {
     umask(0);
-    if (mount_at("devtmpfs", "/dev", NULL) < 0 || mount_at("proc", "/proc", NULL) < 0 || mount_at("sysfs", "/sys", NULL) < 0 ||
-        mount_at("cgroup2", "/sys/fs/cgroup", "favordynmods") < 0 || load_modules() < 0)
+    if (mount_at("devtmpfs", "/dev", NULL) < 0 || mount_at("proc", "/proc", NULL) < 0 ||
+        mount_at("sysfs", "/sys", NULL) < 0 || mount_at("cgroup2", "/sys/fs/cgroup", "favordynmods") < 0 ||
+        load_modules() < 0)
         return -1;
     int channel = open_channel();
     find_drives();
@@ -153,7 +164,8 @@ int guest_boot(void)
 static int set_limit(const char *file, uint64_t value)
 {
     AUTO_FREE char *text = xformat("%ju", (uintmax_t)value);
-    return value != UINT64_MAX && write_setting(AT_FDCWD, file, text) < 0 ? fail_errno("cannot set %s", file) : 0;
+    return value != UINT64_MAX && write_setting(AT_FDCWD, file, text) < 0 ? fail_errno("cannot set %s", file)
+                                                                          : 0;
 }
 
 int guest_awake(const struct guest_setup *setup)
@@ -166,9 +178,12 @@ int guest_awake(const struct guest_setup *setup)
     AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
     if (ioctl(fd, RNDADDENTROPY, &entropy) < 0 || ioctl(fd, RNDRESEEDCRNG) < 0)
         return fail_errno("cannot reseed the guest");
-    if (clock_settime(CLOCK_REALTIME, &(struct timespec){(time_t)(setup->time / SECOND), (long)(setup->time % SECOND)}) < 0)
+    if (clock_settime(CLOCK_REALTIME,
+                      &(struct timespec){(time_t)(setup->time / SECOND), (long)(setup->time % SECOND)}) < 0)
         return fail_errno("cannot set the guest's clock");
     /* Init is not the command's. */
     uint64_t tasks = setup->processes == UINT64_MAX ? UINT64_MAX : setup->processes + 1;
-    return set_limit(GUEST_CGROUP "/memory.max", setup->memory) < 0 ? -1 : set_limit(GUEST_CGROUP "/pids.max", tasks);
+    return set_limit(GUEST_CGROUP "/memory.max", setup->memory) < 0
+               ? -1
+               : set_limit(GUEST_CGROUP "/pids.max", tasks);
 }

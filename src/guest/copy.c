@@ -33,8 +33,10 @@ static int copy_entry(int from, const char *name, int to, const char *as, unsign
             return -1;
     } else {
         AUTO_CLOSE int source = openat(from, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        AUTO_CLOSE int target = !S_ISDIR(status.st_mode) ? openat(to, as, O_WRONLY | O_CREAT | O_CLOEXEC, mode)
-                                : mkdirat(to, as, mode) == 0 ? open_directory(to, as) : -1;
+        AUTO_CLOSE int target = !S_ISDIR(status.st_mode)
+                                    ? openat(to, as, O_WRONLY | O_CREAT | O_CLOEXEC, mode)
+                                : mkdirat(to, as, mode) == 0 ? open_directory(to, as)
+                                                             : -1;
         if (copy_contents(source, target, &status, owner) < 0)
             return -1;
     }
@@ -43,7 +45,8 @@ static int copy_entry(int from, const char *name, int to, const char *as, unsign
                : utimensat(to, as, (struct timespec[]){status.st_atim, status.st_mtim}, AT_SYMLINK_NOFOLLOW);
 }
 
-/* The host takes what is missing from the copy for deleted, so it gets its name only once it is on the disk. */
+/* The host takes what is missing from the copy for deleted, so it gets its name only once it is on the disk.
+ */
 int guest_copy(const char *from, const char *to, unsigned owner)
 {
     static const char draft[] = GUEST_DISK "/draft";

@@ -27,24 +27,30 @@ struct sandbox {
 
 static int mount_image(const char *serial, const char *path)
 {
-    return mount(guest_drive(serial), path, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0 ? fail_errno("cannot mount the image '%s'", serial) : 0;
+    return mount(guest_drive(serial), path, "erofs", MS_RDONLY | MS_NOSUID | MS_NODEV, NULL) < 0
+               ? fail_errno("cannot mount the image '%s'", serial)
+               : 0;
 }
 
 static int mount_share(void)
 {
-    return mount(SHARE_TAG, SHARE, "9p", MS_RDONLY | MS_NOSUID | MS_NODEV, "trans=virtio,version=9p2000.L,cache=loose,access=any,msize=512000,noxattr") < 0
+    return mount(SHARE_TAG, SHARE, "9p", MS_RDONLY | MS_NOSUID | MS_NODEV,
+                 "trans=virtio,version=9p2000.L,cache=loose,access=any,msize=512000,noxattr") < 0
                ? fail_errno("cannot mount the host's directories")
                : 0;
 }
 
 static int bind(const char *from, const char *to)
 {
-    return mount(from, to, NULL, MS_BIND | MS_REC, NULL) < 0 ? fail_errno("cannot mount %s", to + strlen(ROOT)) : 0;
+    return mount(from, to, NULL, MS_BIND | MS_REC, NULL) < 0
+               ? fail_errno("cannot mount %s", to + strlen(ROOT))
+               : 0;
 }
 
 static int restrict_mount(const char *path, uint64_t attributes)
 {
-    return mount_setattr(AT_FDCWD, path, 0, &(struct mount_attr){.attr_set = attributes}, sizeof(struct mount_attr)) < 0
+    return mount_setattr(AT_FDCWD, path, 0, &(struct mount_attr){.attr_set = attributes},
+                         sizeof(struct mount_attr)) < 0
                ? fail_errno("cannot restrict %s", path + strlen(ROOT))
                : 0;
 }
@@ -53,7 +59,8 @@ static int restrict_mount(const char *path, uint64_t attributes)
 static int make_part(const struct sandbox *sandbox, const char *path, const char *like)
 {
     struct stat top;
-    if (stat(like, &top) < 0 || mkdir(path, top.st_mode & 0777) < 0 || chown(path, sandbox->user, sandbox->user) < 0 ||
+    if (stat(like, &top) < 0 || mkdir(path, top.st_mode & 0777) < 0 ||
+        chown(path, sandbox->user, sandbox->user) < 0 ||
         utimensat(AT_FDCWD, path, (struct timespec[]){top.st_atim, top.st_mtim}, 0) < 0)
         return fail_errno("cannot make %s", path);
     return 0;
@@ -67,70 +74,94 @@ static bool is_empty(const char *path)
 }
 
 /* What is written goes to the disk's `part`, which the host reads afterwards. `under` may be NULL. */
-static int mount_writable(const struct sandbox *sandbox, const char *part, const char *lower, const char *under, const char *to)
+static int mount_writable(const struct sandbox *sandbox, const char *part, const char *lower,
+                          const char *under, const char *to)
 {
     AUTO_FREE char *upper = xformat(GUEST_DISK "/%s", part);
-    AUTO_FREE char *options = xformat("lowerdir=%s%s%s,upperdir=%s,workdir=" GUEST_DISK "/work-%s,index=off,xino=off,metacopy=off,redirect_dir=off",
+    AUTO_FREE char *options = xformat("lowerdir=%s%s%s,upperdir=%s,workdir=" GUEST_DISK
+                                      "/work-%s,index=off,xino=off,metacopy=off,redirect_dir=off",
                                       lower, under ? ":" : "", under ?: "", upper, part);
     if (make_part(sandbox, upper, lower) < 0)
         return -1;
     if (!under && is_empty(lower))
         return bind(upper, to);
-    return mount("overlay", to, "overlay", MS_NOSUID | MS_NODEV, options) < 0 ? fail_errno("cannot mount the sandbox's %s", part) : 0;
+    return mount("overlay", to, "overlay", MS_NOSUID | MS_NODEV, options) < 0
+               ? fail_errno("cannot mount the sandbox's %s", part)
+               : 0;
 }
 
-static int mount_root(const struct sandbox *sandbox, const struct strv *grants)
+/* Below a temporary directory or the home, it has no place yet. */
+static int add_place(const char *path, const char *target)
+{
+    AUTO_FREE char *from = xformat(SHARE "%s", path);
+    AUTO_FREE char *to = xformat(ROOT "%s", path);
+    AUTO_FREE char *parent = xstrndup(to, (size_t)(strrchr(to, '/') - to));
+    struct stat status;
+    make_path(parent, 0755);
+    if (*target)
+        return symlink(target, to) < 0 && errno != EEXIST ? fail_errno("cannot make %s", path) : 0;
+    if (stat(from, &status) == 0)
+        S_ISDIR(status.st_mode) ? mkdir(to, 0755) : mknod(to, S_IFREG | 0444, 0);
+    return bind(from, to);
+}
+
+static int mount_root(const struct sandbox *sandbox, const struct strv *places)
 {
     const struct guest_setup *setup = sandbox->setup;
-    if (setup->is_setup ? mount_writable(sandbox, "root", EXTRAS "/skeleton", setup->has_system ? SYSTEM : SHARE, ROOT) < 0
+    if (setup->is_setup ? mount_writable(sandbox, "root", setup->has_system ? EXTRAS "/skeleton" : SHARE, setup->has_system ? SYSTEM : NULL, ROOT) < 0
                         : !setup->has_system && bind(SHARE, ROOT) < 0)
         return -1;
-    if (!setup->is_setup && setup->has_system && mount("overlay", ROOT, "overlay", MS_RDONLY | MS_NOSUID | MS_NODEV, "lowerdir=" EXTRAS "/skeleton:" SYSTEM) < 0)
+    if (!setup->is_setup && setup->has_system &&
+        mount("overlay", ROOT, "overlay", MS_RDONLY | MS_NOSUID | MS_NODEV,
+              "lowerdir=" EXTRAS "/skeleton:" SYSTEM) < 0)
         return fail_errno("cannot mount the snapshot");
     if (bind(GUEST_SCRATCH "/dev", ROOT "/dev") < 0 || bind(GUEST_SCRATCH "/tmp", ROOT "/tmp") < 0 ||
-        bind(GUEST_SCRATCH "/var-tmp", ROOT "/var/tmp") < 0 || (setup->is_pinned && bind(EXTRAS "/notes", ROOT SANDBOX_NOTES) < 0))
+        bind(GUEST_SCRATCH "/var-tmp", ROOT "/var/tmp") < 0 ||
+        (setup->is_pinned && bind(EXTRAS "/notes", ROOT SANDBOX_NOTES) < 0))
         return -1;
     if (mount("proc", ROOT "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) < 0)
         return fail_errno("cannot mount /proc");
-    if (!setup->is_setup && mount_writable(sandbox, "home", EXTRAS "/home", !setup->has_home ? NULL : setup->has_system ? SYSTEM SANDBOX_HOME : SHARE SANDBOX_HOME, ROOT SANDBOX_HOME) < 0)
+    if (!setup->is_setup && mount_writable(sandbox, "home", EXTRAS "/home",
+                                           !setup->has_home    ? NULL
+                                           : setup->has_system ? SYSTEM SANDBOX_HOME
+                                                               : SHARE SANDBOX_HOME,
+                                           ROOT SANDBOX_HOME) < 0)
         return -1;
-    STRV_FOR_EACH (grant, grants) {
-        AUTO_FREE char *from = xformat(SHARE "%s", *grant);
-        AUTO_FREE char *to = xformat(ROOT "%s", *grant);
-        struct stat status;
-        AUTO_FREE char *parent = xstrndup(to, (size_t)(strrchr(to, '/') - to));
-        /* Below a temporary directory or the home, it has no place yet. */
-        if (stat(from, &status) == 0 && make_path(S_ISDIR(status.st_mode) ? to : parent, 0755) == 0 && !S_ISDIR(status.st_mode))
-            mknod(to, S_IFREG | 0444, 0);
-        if (bind(from, to) < 0)
+    for (size_t i = 0; i + 1 < places->count; i += 2)
+        if (add_place(places->items[i], places->items[i + 1]) < 0)
             return -1;
-    }
     return 0;
 }
 
 static int make_read_only(struct sandbox *sandbox)
 {
-    static const char *const data[] = {ROOT SANDBOX_HOME, ROOT SANDBOX_OUT, ROOT "/tmp", ROOT "/var/tmp", ROOT "/dev"};
+    static const char *const data[] = {ROOT SANDBOX_HOME, ROOT SANDBOX_OUT, ROOT "/tmp", ROOT "/var/tmp",
+                                       ROOT "/dev"};
     static const char *const trees[] = {ROOT SANDBOX_WORKSPACE, ROOT SANDBOX_GIT};
     FOR_EACH (path, data)
         if (restrict_mount(*path, MOUNT_ATTR_NOEXEC) < 0)
             return -1;
     for (size_t i = 0; i < 1U + sandbox->setup->has_git; i++) {
         sandbox->twins[i] = open_tree(AT_FDCWD, trees[i], OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-        if (restrict_mount(trees[i], MOUNT_ATTR_RDONLY | (i || sandbox->setup->has_earlier_changes ? MOUNT_ATTR_NOEXEC : 0)) < 0)
+        if (restrict_mount(trees[i], MOUNT_ATTR_RDONLY |
+                                         (i || sandbox->setup->has_earlier_changes ? MOUNT_ATTR_NOEXEC : 0)) <
+            0)
             return -1;
     }
     return sandbox->setup->has_inputs ? restrict_mount(ROOT SANDBOX_IN, MOUNT_ATTR_NOEXEC) : 0;
 }
 
-static int mount_all(struct sandbox *sandbox, const struct strv *grants)
+static int mount_all(struct sandbox *sandbox, const struct strv *places)
 {
     const struct guest_setup *setup = sandbox->setup;
-    if (mount_image(DRIVE_WORKSPACE, IMAGE) < 0 || mount_image(DRIVE_EXTRAS, EXTRAS) < 0 || (setup->has_share && mount_share() < 0) ||
-        (setup->has_system && mount_image(DRIVE_SYSTEM, SYSTEM) < 0) || mount_root(sandbox, grants) < 0)
+    if (mount_image(DRIVE_WORKSPACE, IMAGE) < 0 || mount_image(DRIVE_EXTRAS, EXTRAS) < 0 ||
+        (setup->has_share && mount_share() < 0) ||
+        (setup->has_system && mount_image(DRIVE_SYSTEM, SYSTEM) < 0) || mount_root(sandbox, places) < 0)
         return -1;
-    if (setup->is_copy ? guest_copy(IMAGE "/tree", GUEST_DISK "/workspace", sandbox->user) < 0 || bind(GUEST_DISK "/workspace", ROOT SANDBOX_WORKSPACE) < 0
-                       : mount_writable(sandbox, "workspace", IMAGE "/tree", NULL, ROOT SANDBOX_WORKSPACE) < 0)
+    if (setup->is_copy
+            ? guest_copy(IMAGE "/tree", GUEST_DISK "/workspace", sandbox->user) < 0 ||
+                  bind(GUEST_DISK "/workspace", ROOT SANDBOX_WORKSPACE) < 0
+            : mount_writable(sandbox, "workspace", IMAGE "/tree", NULL, ROOT SANDBOX_WORKSPACE) < 0)
         return -1;
     if (mount_writable(sandbox, "out", EXTRAS "/out", NULL, ROOT SANDBOX_OUT) < 0 ||
         (setup->has_git && mount_writable(sandbox, "git", IMAGE "/git", NULL, ROOT SANDBOX_GIT) < 0) ||
@@ -139,16 +170,18 @@ static int mount_all(struct sandbox *sandbox, const struct strv *grants)
     return setup->read_only ? make_read_only(sandbox) : 0;
 }
 
-static int enter(struct sandbox *sandbox, const struct strv *grants, int channel)
+static int enter(struct sandbox *sandbox, const struct strv *places, int channel)
 {
     static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
     int init = open("/" INIT_PROGRAM, O_RDONLY | O_CLOEXEC), null = open("/dev/null", O_RDWR | O_CLOEXEC);
     sandbox->twins[0] = sandbox->twins[1] = null;
-    if (mount_all(sandbox, grants) < 0)
+    if (mount_all(sandbox, places) < 0)
         return -1;
-    if (write_setting(AT_FDCWD, GUEST_CGROUP "/cgroup.procs", "0") < 0 || write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0 ||
-        chdir(ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || setsid() < 0 || setpriority(PRIO_PROCESS, 0, 0) < 0 ||
-        setresgid(sandbox->user, sandbox->user, sandbox->user) < 0 || setresuid(sandbox->user, sandbox->user, sandbox->user) < 0 ||
+    if (write_setting(AT_FDCWD, GUEST_CGROUP "/cgroup.procs", "0") < 0 ||
+        write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0 || chdir(ROOT) < 0 ||
+        mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || setsid() < 0 ||
+        setpriority(PRIO_PROCESS, 0, 0) < 0 || setresgid(sandbox->user, sandbox->user, sandbox->user) < 0 ||
+        setresuid(sandbox->user, sandbox->user, sandbox->user) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno("cannot enter the sandbox");
     const int kept[] = {null, null, null, channel, sandbox->twins[0], sandbox->twins[1], init};
@@ -159,9 +192,9 @@ static int enter(struct sandbox *sandbox, const struct strv *grants, int channel
     _exit(STATUS_ERROR);
 }
 
-void guest_enter(const struct guest_setup *setup, const struct strv *grants, int channel)
+void guest_enter(const struct guest_setup *setup, const struct strv *places, int channel)
 {
-    enter(&(struct sandbox){setup, setup->is_setup ? 0 : GUEST_USER, {-1, -1}}, grants, channel);
+    enter(&(struct sandbox){setup, setup->is_setup ? 0 : GUEST_USER, {-1, -1}}, places, channel);
     message_send_error(channel);
     _exit(STATUS_ERROR);
 }

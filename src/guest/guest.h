@@ -19,7 +19,7 @@ const char *guest_drive(const char *serial);
 /* Makes a restored guest unlike the others, and sets its limits. */
 int guest_awake(const struct guest_setup *setup);
 /* Builds the sandbox's file system and becomes its init, or else reports on `channel`. */
-_Noreturn void guest_enter(const struct guest_setup *setup, const struct strv *grants, int channel);
+_Noreturn void guest_enter(const struct guest_setup *setup, const struct strv *places, int channel);
 /* Copies a directory of the workspace image. */
 int guest_copy(const char *from, const char *to, unsigned owner);
 

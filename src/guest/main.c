@@ -1,7 +1,7 @@
 /*
- * cordon-guest: the first process of a virtual machine. It boots, says so, and is saved. Each restored copy is
- * told of its run, starts cordon-init as a container would, and then carries that program's messages, streams
- * and connections over the one channel. If it fails, the kernel panics and the machine stops.
+ * cordon-guest: the first process of a virtual machine. It boots, says so, and is saved. Each restored copy
+ * is told of its run, starts cordon-init as a container would, and then carries that program's messages,
+ * streams and connections over the one channel. If it fails, the kernel panics and the machine stops.
  */
 #include "guest/guest.h"
 
@@ -33,11 +33,11 @@ static void report_usage(struct link *link)
 
 static int start(struct link *link, const char *body, size_t length)
 {
-    AUTO_STRV struct strv grants = {0};
+    AUTO_STRV struct strv places = {0};
     int ends[2];
     memcpy(&guest.setup, body, sizeof guest.setup);
     for (size_t at = sizeof guest.setup; at < length; at += strlen(body + at) + 1)
-        strv_add(&grants, body + at);
+        strv_add(&places, body + at);
     if (guest_awake(&guest.setup) < 0)
         return -1;
     for (size_t i = 0; i < GUEST_MOST_PORTS && guest.setup.ports[i]; i++)
@@ -46,7 +46,7 @@ static int start(struct link *link, const char *body, size_t length)
     int side = message_pair(ends) < 0 ? -1 : process_clone(&guest.init, CLONE_NEWPID, -1);
     if (side == 0) {
         signal(SIGPIPE, SIG_DFL);
-        guest_enter(&guest.setup, &grants, ends[1]);
+        guest_enter(&guest.setup, &places, ends[1]);
     }
     if (side < 0)
         return fail_errno("cannot start the sandbox");
@@ -66,7 +66,8 @@ static int make_descriptor(struct link *link, uint16_t lane, enum lane_kind kind
         return fd;
     }
     /* The owner matters because programs reopen their streams, as /dev/stdout. */
-    if (kind == LANE_CHANNEL ? message_pair(ends) < 0 : pipe2(ends, O_CLOEXEC) < 0 || fchown(ends[0], user, user) < 0)
+    if (kind == LANE_CHANNEL ? message_pair(ends) < 0
+                             : pipe2(ends, O_CLOEXEC) < 0 || fchown(ends[0], user, user) < 0)
         return -1;
     bool writes = kind == LANE_BORROWER;
     return link_accept(link, lane, kind, ends[writes]) < 0 ? -1 : ends[!writes];
@@ -79,7 +80,8 @@ static int deliver(struct link *link, const struct frame *frame, const char *bod
     if (parcel_read(frame, body, &parcel, &message) < 0)
         return -1;
     for (size_t i = 0; i < parcel.count; i++)
-        if ((message.fds[message.fd_count++] = make_descriptor(link, parcel.fds[i].lane, parcel.fds[i].kind)) < 0)
+        if ((message.fds[message.fd_count++] =
+                 make_descriptor(link, parcel.fds[i].lane, parcel.fds[i].kind)) < 0)
             return fail_errno("cannot make a stream");
     /* If init has gone, its channel will say why. */
     message_send_fds(link->lanes[frame->lane].fd, message.type, message.value, message.fds, message.fd_count);

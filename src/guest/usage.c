@@ -23,20 +23,24 @@ static uint64_t stored(void)
     struct statfs system;
     FOR_EACH (fd, stores)
         if (fstatfs(*fd, &system) == 0)
-            bytes += (system.f_blocks - system.f_bfree) * (uint64_t)system.f_bsize + (system.f_files - system.f_ffree) * 512;
+            bytes += (system.f_blocks - system.f_bfree) * (uint64_t)system.f_bsize +
+                     (system.f_files - system.f_ffree) * 512;
     return bytes;
 }
 
 int usage_open(void)
 {
-    static const char *const names[GAUGES] = {"memory.current", "memory.peak", "memory.events", "pids.current", "pids.peak", "pids.events"};
+    static const char *const names[GAUGES] = {"memory.current", "memory.peak", "memory.events",
+                                              "pids.current",   "pids.peak",   "pids.events"};
     AUTO_CLOSE int dir = open_directory(AT_FDCWD, GUEST_CGROUP);
     for (size_t i = 0; i < GAUGES; i++)
         gauges[i] = openat(dir, names[i], O_RDONLY | O_CLOEXEC);
     stores[0] = open_directory(AT_FDCWD, GUEST_DISK);
     stores[1] = open_directory(AT_FDCWD, GUEST_SCRATCH);
     stored_at_boot = stored();
-    return gauges[MEMORY_EVENTS] < 0 || gauges[PROCESS_EVENTS] < 0 ? fail_errno("cannot watch the sandbox's cgroup") : 0;
+    return gauges[MEMORY_EVENTS] < 0 || gauges[PROCESS_EVENTS] < 0
+               ? fail_errno("cannot watch the sandbox's cgroup")
+               : 0;
 }
 
 static uint64_t read_gauge(int gauge, const char *key)

@@ -40,6 +40,7 @@ struct setup_step {
 
 struct environment {
     bool is_set;
+    bool has_vm_roles; /* the policy names some, so the lock pins their kernel */
     struct base base;
     struct role role;       /* of the set-up: its network, limits and variables */
     struct strv hide;       /* what any role hides never enters a snapshot; sorted */

@@ -78,6 +78,12 @@ int policy_flag_isolation(struct policy *policy, const char *name)
     return 0;
 }
 
+int policy_flag_emulation(struct policy *policy, const char *unused)
+{
+    (void)unused;
+    return role_choose(&policy->role, CHOICE_EMULATION, "allow", "--allow-emulation");
+}
+
 int policy_flag_signing_key(struct policy *policy, const char *path)
 {
     if (is_from_ceiling(policy->audit_origins.signing_key))

@@ -94,6 +94,7 @@ int policy_flag_variable(struct policy *policy, const char *assignment);
 int policy_flag_read(struct policy *policy, const char *path);
 int policy_flag_allow(struct policy *policy, const char *target);
 int policy_flag_isolation(struct policy *policy, const char *name);
+int policy_flag_emulation(struct policy *policy, const char *unused);
 int policy_flag_signing_key(struct policy *policy, const char *path);
 
 /* `api` is that of the command's profile, or NULL. The role gets such a model unless it lists its own. */

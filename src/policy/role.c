@@ -12,6 +12,7 @@ const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_GATE] = {"gate", {"none", "local", "propose"}, GATE_LOCAL},
     [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
     [CHOICE_WORKSPACE] = {"workspace", {"overlay", "copy"}, WORKSPACE_OVERLAY},
+    [CHOICE_EMULATION] = {"emulation", {"deny", "allow"}, false},
 };
 
 const char *const hook_event_names[] = {"before_run", "tool_call",    "request",
@@ -177,7 +178,8 @@ static void add_tools_and_hooks(json_t *json, const struct role *role)
 json_t *role_to_json(const struct role *role)
 {
     json_t *json = json_pack("{s:s}", "role", role->name), *network = json_array(), *ports = json_array();
-    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
+    /* A policy that does not speak of emulation has the digest that it would have without that key. */
+    for (enum choice choice = 0; choice < CHOICE_EMULATION + !!role->choices[CHOICE_EMULATION]; choice++)
         json_object_set_new(json, choice_table[choice].key,
                             choice_value(choice, "true") > 0 ? json_boolean(role->choices[choice])
                                                              : json_string(role_choice(role, choice)));

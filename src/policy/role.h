@@ -34,6 +34,7 @@ enum choice {
     CHOICE_GATE,
     CHOICE_NESTED,
     CHOICE_WORKSPACE,
+    CHOICE_EMULATION,
     CHOICE_COUNT,
 };
 

@@ -19,6 +19,13 @@ int check_not_fixed(const struct node *value, bool fixed)
                  : 0;
 }
 
+/* Going by what this entry itself says, which is the same whichever role is chosen. */
+static bool needs_vm(const struct node *entry, const struct role *role)
+{
+    return (node_member(entry, "isolation") && role->choices[CHOICE_ISOLATION] == ISOLATION_VM) ||
+           (node_member(entry, "capability") && role->choices[CHOICE_CAPABILITY] == CAPABILITY_POC);
+}
+
 static int read_defaults(const struct node *value, void *target)
 {
     struct policy *policy = target;
@@ -27,6 +34,7 @@ static int read_defaults(const struct node *value, void *target)
         return -1;
     STRV_FOR_EACH (pattern, &role->hide)
         strv_add_once(&policy->environment.hide, *pattern);
+    policy->environment.has_vm_roles |= needs_vm(value, role);
     if (role == &policy->role)
         role_take_definition(role);
     return 0;
@@ -77,6 +85,8 @@ static int read_roles(const struct node *value, void *target)
         if (check_name(name, "role") < 0 || check_not_a_slip(name) < 0 || read_role(fields, role) < 0 ||
             (!is_ceiling && check_not_lowered(fields, role) < 0))
             return -1;
+        policy->environment.has_vm_roles |= !is_ceiling && (needs_vm(fields, role) || streq(name->text, "validation") ||
+                                                            (streq(name->text, "patching") && !node_member(fields, "isolation")));
         if (!is_ceiling)
             strv_add(&policy->roles, name->text);
         STRV_FOR_EACH (pattern, &role->hide)

@@ -38,6 +38,7 @@ int read_globs(const struct node *value, const char *verb, struct strv *list);
 int read_environment(const struct node *value, void *target);
 
 /* For a `struct role`. */
+int read_isolation(const struct node *value, void *role);
 int read_limits(const struct node *value, void *target);
 int read_role_variables(const struct node *value, void *target);
 int read_role(const struct node *value, void *role);

@@ -179,6 +179,7 @@ int read_environment(const struct node *value, void *target)
 {
     static const struct field fields[] = {
         {"base", read_base, offsetof(struct environment, base), false},
+        {"isolation", read_isolation, offsetof(struct environment, role), false},
         {"network", read_network, offsetof(struct environment, role), false},
         {"env", read_role_variables, offsetof(struct environment, role), false},
         {"limits", read_limits, offsetof(struct environment, role), false},

@@ -24,7 +24,7 @@ static int read_capability(const struct node *value, void *role)
     return read_choice(value, role, CHOICE_CAPABILITY);
 }
 
-static int read_isolation(const struct node *value, void *role)
+int read_isolation(const struct node *value, void *role)
 {
     return read_choice(value, role, CHOICE_ISOLATION);
 }
@@ -42,6 +42,11 @@ static int read_nested(const struct node *value, void *role)
 static int read_workspace(const struct node *value, void *role)
 {
     return read_choice(value, role, CHOICE_WORKSPACE);
+}
+
+static int read_emulation(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_EMULATION);
 }
 
 static int read_override(const struct node *value, void *role)
@@ -193,7 +198,7 @@ int read_role(const struct node *value, void *role)
         {"protect", read_protected, 0, false},
         {"override", read_override, 0, false},
         {"publish", read_publish, 0, false},
-        {"emulation", NULL, 0, false},
+        {"emulation", read_emulation, 0, false},
     };
     return value->kind == NODE_NULL ? 0 : read_fields(value, fields, COUNT(fields), role);
 }

@@ -80,9 +80,11 @@ static void walk_files(struct disk_meter *meter, uint64_t space, uint64_t limit)
     add_directory(&walk, meter->run, STAGE_UPPER, 0);
     add_directory(&walk, meter->run, STAGE_GIT, 0);
     add_directory(&walk, meter->run, STAGE_HOME, 0);
+    add_directory(&walk, meter->run, STAGE_VM, 0);
     add_directory(&walk, meter->run, STAGE_SYSTEM "/" LAYER_ROOT, 0);
     add_directory(&walk, meter->run, STAGE_SYSTEM "/" LAYER_HOST, 0);
     add_directory(&walk, meter->run, STAGE_OUT, 0);
+    walk.bytes -= MIN(walk.bytes, meter->given);
     if (meter->proc >= 0 && fstat(meter->tmp, &tmp) == 0) {
         struct nameless nameless = census_nameless(meter->proc, tmp.st_dev, suspicious);
         walk.bytes += nameless.on_disk;
@@ -109,6 +111,14 @@ static uint64_t glance(struct disk_meter *meter)
     /* Space that was freed must not hide what is taken afterwards. */
     meter->free_at_walk = MAX(meter->free_at_walk, space);
     return space;
+}
+
+void disk_meter_restart(struct disk_meter *meter)
+{
+    struct walk walk = {0};
+    add_directory(&walk, meter->run, STAGE_VM, 0);
+    meter->given = walk.bytes;
+    meter->free_at_start = meter->free_at_walk = disk_free_space(meter->run);
 }
 
 uint64_t disk_meter_read(struct disk_meter *meter, uint64_t limit, uint64_t wanted)

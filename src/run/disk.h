@@ -15,6 +15,7 @@ struct disk_meter {
     int run;       /* the run's directory */
     int proc, tmp; /* the sandbox's, or -1 */
     uint64_t free_at_start, free_at_walk, reserve;
+    uint64_t given; /* what a guest's drives held when it started */
     uint64_t on_disk;   /* at the last walk */
     uint64_t temporary; /* in the tmpfs */
     uint64_t anonymous; /* in memory files, which count as memory only */
@@ -26,6 +27,8 @@ struct disk_meter {
 /* The space that an ordinary user could still take on the file system of `fd`. */
 uint64_t disk_free_space(int fd);
 void disk_meter_start(struct disk_meter *meter, int run);
+/* When a guest starts. */
+void disk_meter_restart(struct disk_meter *meter);
 /* Returns the bytes in use. A result that leaves less than `wanted` of `limit` comes from a fresh walk. */
 uint64_t disk_meter_read(struct disk_meter *meter, uint64_t limit, uint64_t wanted);
 /* The same, once the sandbox is dead. */

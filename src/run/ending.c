@@ -1,4 +1,4 @@
-/* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. */
+/* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. At a limit or a signal, a guest first gets a moment to write out its disk. */
 #include "run/run.h"
 
 #include "base/clock.h"
@@ -13,13 +13,18 @@
  * meanwhile. */
 #define BUDGET_GRACE (3 * SECOND)
 
-void run_end(struct run *run, enum outcome outcome, int status)
+static void end(struct run *run, enum outcome outcome, int status, bool at_once)
 {
     if (run->ending.outcome != OUTCOME_RUNNING)
         return;
     run->ending = (struct ending){.outcome = outcome, .status = status, .why = *last_error()};
-    if (run->container.init.pid)
+    if (run->container.init.pid && (at_once || !guest_finish(run)))
         pidfd_signal(run->container.init.pidfd, SIGKILL);
+}
+
+void run_end(struct run *run, enum outcome outcome, int status)
+{
+    end(run, outcome, status, true);
 }
 
 int run_log(struct run *run, const char *event, json_t *fields)
@@ -48,7 +53,7 @@ void run_end_at_limit(struct run *run, enum limit limit)
         if (limit == run->gateway.reached && *run->gateway.detail)
             fail_remedy("%s", run->gateway.detail);
     }
-    run_end(run, OUTCOME_LIMIT, STATUS_LIMIT);
+    end(run, OUTCOME_LIMIT, STATUS_LIMIT, false);
     run->ending.limit = limit;
     run_log(run, "limit",
             json_pack("{s:s, s:o, s:O?}", "limit", row->name, "allowed", amount_to_json(limit, allowed),
@@ -95,7 +100,7 @@ bool run_on_signal(struct run *run)
         return false;
     }
     fail("cordon got SIG%s", sigabbrev_np(number));
-    run_end(run, OUTCOME_KILLED, 128 + number);
+    end(run, OUTCOME_KILLED, 128 + number, false);
     run_log(run, "signal",
             json_pack("{s:s, s:I}", "signal", sigabbrev_np(number), "user",
                       (json_int_t)(info.ssi_pid ? info.ssi_uid : getuid())));

@@ -112,6 +112,24 @@ int ground_mask_workspace(const struct run *run, int project, struct inventory_w
     return 0;
 }
 
+/* A guest has the host's system as part of its root. A layer keeps what lies over that apart. */
+static int separate_host(const struct run *run)
+{
+    const struct layout *layout = &run->sight.layout;
+    AUTO_CLOSE int system = open_directory(run->record.dir, STAGE_SYSTEM);
+    for (const struct view *view = layout->views; view < layout->views + layout->count; view++) {
+        const char *name;
+        AUTO_FREE char *made = xformat(LAYER_ROOT "%s", view->path);
+        AUTO_CLOSE int from = view->kind == VIEW_SYSTEM ? open_parent(system, made, &name) : -1;
+        AUTO_CLOSE int changed = from < 0 ? -1 : open_beneath(from, name, O_PATH | O_DIRECTORY);
+        AUTO_FREE char *parent = xformat(LAYER_HOST "%.*s", (int)(path_name(view->path) - view->path), view->path);
+        AUTO_CLOSE int to = changed < 0 ? -1 : make_owned(system, parent, run->container.owner);
+        if (changed >= 0 && (to < 0 || renameat(from, name, to, name) < 0))
+            return fail_errno("cannot keep what the step made in %s", view->path);
+    }
+    return 0;
+}
+
 int ground_harvest(const struct run *run)
 {
     static const char *const moves[][2] = {
@@ -122,6 +140,8 @@ int ground_harvest(const struct run *run)
     };
     const struct run_options *options = run->options;
     bool is_wanted = options->results && run->ending.outcome == OUTCOME_COMPLETED;
+    if (is_wanted && run->guest.is_wanted && options->ground.is_setup && separate_host(run) < 0)
+        return -1;
     for (size_t i = 0; is_wanted && i < (options->ground.is_setup ? COUNT(moves) : 1); i++) {
         AUTO_FREE char *place = path_join(options->results, moves[i][1]);
         if ((fchmodat(run->record.dir, moves[i][0], 0755, 0) < 0 ||

@@ -19,6 +19,8 @@ struct ground {
     char *snapshot; /* its id; NULL while it is being prepared */
     bool is_on_host, is_setup, has_home, has_agents, sees_git;
     struct strv env;
+    char *kernel, *initramfs; /* the digests that are pinned for a guest; or NULL */
+    bool allows_drift;
 
     /* How the project was found to be, and when. */
     uint64_t checked_at;

@@ -45,10 +45,13 @@ static int prepare_stage(struct run *run, int project)
         return -1;
     uid_t owner = run->container.owner;
     const struct layout *layout = &run->sight.layout;
-    bool has_overlays = layout->is_setup || layout->has_home;
-    AUTO_CLOSE int system = has_overlays ? make_owned(run->record.dir, STAGE_SYSTEM, owner) : -1;
-    if (has_overlays && system < 0)
-        return fail_errno("cannot make the run's " STAGE_SYSTEM " directory");
+    const char *const places[] = {layout->has_home ? STAGE_SYSTEM : NULL, run->options->ground.is_setup ? STAGE_SYSTEM "/" LAYER_ROOT : NULL,
+                                  run->guest.is_wanted ? STAGE_VM : NULL};
+    FOR_EACH (place, places) {
+        AUTO_CLOSE int made = *place ? make_owned(run->record.dir, *place, owner) : -1;
+        if (*place && made < 0)
+            return fail_errno("cannot make the run's %s directory", *place);
+    }
     if (run->profile.briefing &&
         stage_add_to_home(run->record.dir, run->profile.briefing, run->briefing, true, owner) < 0)
         return -1;
@@ -143,6 +146,8 @@ static int hand_over_view(struct run *run, size_t index, struct strv *linked_tre
         return -1;
     if (container_send_view(&run->container, tree, masked) < 0)
         return -1;
+    if (run->guest.is_wanted && view->kind >= VIEW_GIT)
+        fingerprint_add(&run->guest.workspace, root, &mask, view->kind == VIEW_WORKSPACE && run->options->ground.tree ? &unpinned_names : NULL);
     const struct mask *secret = run->options->ground.tree ? &noted : &mask;
     if (view->kind == VIEW_WORKSPACE && !mask_is_empty(secret))
         note_hidden(run, secret, root);

@@ -41,6 +41,7 @@ static int start_container(struct run *run)
     strv_add(&files, run->briefing);
     gitconfig_add_identity(&identity, run->options->project.path, run->principal);
     AUTO_FREE char *stage = xformat("%s/runs/%s", run->state.path, run->record.id.text);
+    bool is_nested = role->choices[CHOICE_NESTED] && !run->guest.is_wanted;
     struct container_spec spec = {
         .layout = &run->sight.layout,
         .stage = stage,
@@ -49,14 +50,15 @@ static int start_container(struct run *run)
         .listen = run->gateway.routes.config != NULL,
         .ports = &role->ports,
         .has_inputs = run->input_count > 0,
-        .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ,
+        .is_jail = run->guest.is_wanted,
+        .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ && !run->guest.is_wanted,
         .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
         .has_earlier_changes = run->options->from != NULL,
-        .nested = role->choices[CHOICE_NESTED],
-        .bar_cgroups = role->choices[CHOICE_NESTED] && cgroup_is_users_own(),
+        .nested = is_nested,
+        .bar_cgroups = is_nested && cgroup_is_users_own(),
         .cgroup = cgroup_clone_target(&run->cgroup),
         .most_temporary = beyond(MIN(run->limits.of[LIMIT_MEMORY], run->limits.of[LIMIT_DISK]), SPARE_BYTES),
-        .most_tasks = beyond(run->limits.of[LIMIT_PROCESSES], SPARE_TASKS),
+        .most_tasks = beyond(run->bounds.of[LIMIT_PROCESSES], SPARE_TASKS),
     };
     return container_start(&run->container, &spec);
 }
@@ -72,7 +74,7 @@ static int make_cgroups(struct run *run)
     memcpy(note.cgroups, list, strlen(list) + 1);
     if (paths.count && live_write(run->note, cgroups, note.cgroups) < 0)
         return fail_errno("cannot note the run's cgroups");
-    cgroup_create(&run->cgroup, &run->limits);
+    cgroup_create(&run->cgroup, &run->bounds);
     return 0;
 }
 
@@ -207,7 +209,8 @@ static int start_sandbox(struct run *run)
     /* A run that could not be set up gets a record like any other. */
     if (register_run(run) < 0)
         return -1;
-    meter_start(&run->meter, &run->limits, &run->cgroup, run->record.dir);
+    meter_start(&run->meter, &run->bounds, &run->cgroup, run->record.dir);
+    run->meter.is_jails = run->guest.is_wanted;
     *last_error() = refusal;
     if (started < 0 || run_hand_over_views(run) < 0 || (!cgroup_first && make_cgroups(run) < 0))
         return -1;
@@ -223,6 +226,8 @@ static int commit_to_start(struct run *run)
     struct process_mark mark;
     json_object_set_new(json, "enforced_by", limits_enforcers(&run->limits, &run->cgroup));
     testbed_amend_record(run, json);
+    if (run->guest.is_wanted)
+        json_object_update_existing_new(json_object_get(json, "enforced_by"), json_pack("{s:s, s:s}", "memory", "the guest's size", "processes", "the guest"));
     record_set_outcome(&run->record, OUTCOME_RUNNING);
     json_t *fields =
         json_pack("{s:O, s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "layers_dropped",
@@ -262,6 +267,8 @@ int run_launch(struct run *run)
     if (role_has_hooks(&run->options->policy.role, HOOK_BEFORE_RUN) &&
         (register_run(run) < 0 || listen_for_callers(run) < 0 || referee_hold(run, HOOK_BEFORE_RUN) < 0))
         return -1;
+    if (run->guest.is_wanted && guest_await_boot(run) < 0)
+        return -1;
     if (run->record.json)
         set_start_time(run);
     if (start_sandbox(run) < 0 || console_open(&run->console, settings, run->container.owner) < 0)
@@ -270,9 +277,18 @@ int run_launch(struct run *run)
     console_keep_output(&run->console, run->record.dir, run->limits.of[LIMIT_OUTPUT]);
     if (listen_for_callers(run) < 0 || commit_to_start(run) < 0)
         return -1;
-    settings->deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
+    settings->deadline = NEVER;
+    return run->guest.is_wanted ? guest_start(run) : run_start_job(run);
+}
+
+int run_start_job(struct run *run)
+{
+    /* A guest has another clock, so its bridge keeps the time. */
+    uint64_t deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
+    run->job.settings.deadline = run->guest.is_wanted ? NEVER : deadline;
     if (testbed_hand_over(run) < 0 || console_start_job(&run->console, run->container.channel, &run->job) < 0)
         return -1;
+    run->job.settings.deadline = deadline;
     /* If init has gone already, its channel will say why. */
     AUTO_CLOSE int sockets = take_fd(&run->gateway.sockets);
     if (sockets >= 0)

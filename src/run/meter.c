@@ -75,8 +75,18 @@ uint64_t meter_deadline(const struct meter *meter)
     return MIN(meter->next_processes, meter->next_disk);
 }
 
+static bool is_qemus(const struct meter *meter, enum limit limit)
+{
+    return meter->is_jails && (limit == LIMIT_MEMORY || limit == LIMIT_PROCESSES);
+}
+
 static void observe(struct meter *meter, enum limit limit, uint64_t now, uint64_t peak)
 {
+    if (is_qemus(meter, limit)) {
+        meter->jail.of[limit] = MAX(meter->jail.of[limit], peak);
+        return;
+    }
+    peak -= limit == LIMIT_CPU_TIME ? MIN(peak, meter->cpu_at_start) : 0;
     meter->usage.of[limit] = MAX(meter->usage.of[limit], peak);
     meter->current.of[limit] = limit == LIMIT_CPU_TIME ? meter->usage.of[limit] : now;
 }
@@ -88,7 +98,7 @@ void meter_count(struct meter *meter, enum limit limit, uint64_t now)
 
 static bool is_over(const struct meter *meter, enum limit limit)
 {
-    return meter->usage.of[limit] > meter->limits->of[limit];
+    return (is_qemus(meter, limit) ? &meter->jail : &meter->usage)->of[limit] > meter->limits->of[limit];
 }
 
 /* How long until the limit could be reached, if `per_ms` is what one processor can add. */
@@ -203,6 +213,40 @@ enum limit meter_sample(struct meter *meter)
         sample_disk(meter, 0);
     enum limit reached = clock_now() >= meter->next_processes ? sample_processes(meter) : NO_LIMIT_REACHED;
     return reached != NO_LIMIT_REACHED ? reached : find_excess(meter);
+}
+
+void meter_restart(struct meter *meter)
+{
+    if (by_cgroup(meter->cgroup, LIMIT_CPU_TIME))
+        read_cgroups(meter);
+    else
+        take_census(meter);
+    meter->cpu_at_start = meter->usage.of[LIMIT_CPU_TIME];
+    meter->usage.of[LIMIT_CPU_TIME] = meter->current.of[LIMIT_CPU_TIME] = 0;
+    disk_meter_restart(&meter->disk);
+    meter_attach(meter, meter->disk.proc, meter->disk.tmp);
+}
+
+enum limit meter_hear_guest(struct meter *meter, const struct guest_usage *usage, const struct amounts *limits)
+{
+    const struct {
+        enum limit limit;
+        uint64_t now, peak;
+        bool is_reached;
+    } figures[] = {
+        {LIMIT_PROCESSES, usage->processes, MAX(usage->processes, usage->peak_processes), usage->out_of_processes},
+        {LIMIT_DISK, MAX(usage->disk, meter->current.of[LIMIT_DISK]), usage->disk, usage->disk > limits->of[LIMIT_DISK]},
+        {LIMIT_MEMORY, usage->memory, MAX(usage->memory, usage->peak_memory), usage->out_of_memory},
+    };
+    const uint64_t most = (uint64_t)1 << 50;
+    enum limit reached = NO_LIMIT_REACHED;
+    FOR_EACH (figure, figures) {
+        meter->current.of[figure->limit] = MIN(figure->now, most);
+        meter->usage.of[figure->limit] = MAX(meter->usage.of[figure->limit], MIN(figure->peak, most));
+        if (reached == NO_LIMIT_REACHED && figure->is_reached && limits->of[figure->limit] != UNLIMITED)
+            reached = figure->limit;
+    }
+    return reached;
 }
 
 enum limit meter_allow_allocation(struct meter *meter, uint64_t bytes)

@@ -153,13 +153,9 @@ static int open_input(struct run *run, const char *text)
 
 int run_check_tier(const struct role *role)
 {
-    if (role->choices[CHOICE_ISOLATION] != ISOLATION_VM)
+    if (role->choices[CHOICE_ISOLATION] != ISOLATION_VM || machine_check_programs() == 0)
         return 0;
-    fail("role %s needs a VM (%s), and this version of cordon has no VM tier", role->name,
-         role_origin(role, "isolation", NULL));
-    if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_POC)
-        return fail_remedy("A proof of concept never runs in a container.");
-    return fail_remedy("If a container is enough for this work, give the role 'isolation: container'.");
+    return fail_context("role %s needs a VM (%s)", role->name, role_origin(role, "isolation", NULL));
 }
 
 /* A ceiling that stands in for a share of the host's must not be more than that share. */
@@ -171,7 +167,10 @@ static void resolve_limits(struct run *run)
         if (limit_table[limit].usual == LIMIT_AUTOMATIC &&
             is_from_ceiling(role_origin(role, "limits", limit_table[limit].name)))
             run->limits.of[limit] = LIMIT_AUTOMATIC;
+    bool is_automatic = run->limits.of[LIMIT_MEMORY] == LIMIT_AUTOMATIC;
     limits_resolve(&run->limits, run->state.fd);
+    if (is_automatic && run->guest.is_wanted)
+        run->limits.of[LIMIT_MEMORY] = MIN(run->limits.of[LIMIT_MEMORY], GUEST_USUAL_MEMORY);
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         run->limits.of[limit] = MIN(run->limits.of[limit], role->limits.of[limit]);
 }
@@ -204,7 +203,9 @@ int run_plan(struct run *run)
         if (open_input(run, *input) < 0)
             return fail_context("--input");
     run->principal = xformat("spiffe://cordon/%s/%s", policy->role.name, run->record.id.text);
+    run->guest.is_wanted = policy->role.choices[CHOICE_ISOLATION] == ISOLATION_VM;
     resolve_limits(run);
+    run->bounds = run->limits;
     run->briefing = run_briefing(run);
     strv_add_all(&run->job.argv, &options->command);
     strv_take(&run->job.directory, path_join(SANDBOX_WORKSPACE, options->project.subdirectory));

@@ -76,6 +76,13 @@ static char *describe_services(const struct policy *policy)
     return buf_take(&text);
 }
 
+static const char *describe_tier(const struct run *run)
+{
+    if (run->guest.is_wanted)
+        return run->guest.machine.plan.accelerator == ACCELERATOR_KVM ? " (KVM)" : " (emulated, without KVM)";
+    return run->options->policy.role.choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "";
+}
+
 void run_print_banner(const struct run *run)
 {
     const struct role *role = &run->options->policy.role;
@@ -92,7 +99,7 @@ void run_print_banner(const struct run *run)
                                    : xstrdup("");
     say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s%s", run->record.id.text, role->name,
         role_choice(role, CHOICE_ISOLATION),
-        role->choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "", network,
+        describe_tier(run), network,
         role_choice(role, CHOICE_GATE), snapshot, services, secrets);
 }
 
@@ -156,7 +163,8 @@ static void describe_next_run(const struct run *run, struct buf *text)
         if (streq(flags->items[i], "--limit") && after_prefix(flags->items[i + 1], row->name))
             continue;
         strv_add(&words, flags->items[i]);
-        strv_add(&words, flags->items[i + 1]);
+        if (*flags->items[i + 1])
+            strv_add(&words, flags->items[i + 1]);
     }
     if (allowed != UNLIMITED) {
         strv_add(&words, "--limit");

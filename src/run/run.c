@@ -99,6 +99,8 @@ static int finish_record(struct run *run)
     if (transcript)
         json_object_set_new(output, TRANSCRIPT_FILE, transcript);
     testbed_seal(run, output);
+    if (guest_salvage(&run->record) != 0)
+        demote(run);
     run_last_hooks(run);
     if (run->options->is_step && ground_harvest(run) < 0)
         demote(run);
@@ -197,6 +199,7 @@ int run_execute(struct run_options *options, json_t **record)
         .exec_listener = -1,
         .cgroup = CGROUP_NONE,
         .container = CONTAINER_NONE,
+        .guest.machine = MACHINE_NONE,
         .command_status = -1,
     };
     random_hex(run.record.id.text, RUN_ID_LENGTH);

@@ -13,6 +13,7 @@
 #include "record/audit.h"
 #include "run/console.h"
 #include "run/gateway.h"
+#include "run/guest.h"
 #include "run/meter.h"
 #include "run/referee.h"
 #include "run/sight.h"
@@ -66,6 +67,7 @@ struct run {
     struct referee referee;
 
     struct amounts limits; /* the policy's, with those that depend on the host worked out */
+    struct amounts bounds; /* the same, for the container, which may be a guest's jail */
     struct record earlier; /* for --from */
     struct changeset earlier_changes;
 
@@ -77,6 +79,7 @@ struct run {
     uint64_t started;
     struct cgroup cgroup;
     struct container container;
+    struct guest guest;
     struct console console;
     bool console_is_open;
     struct meter meter;
@@ -100,6 +103,7 @@ int run_plan(struct run *run);
 char *run_briefing(const struct run *run);
 int run_detach(struct run *run);
 int run_launch(struct run *run);
+int run_start_job(struct run *run);
 int run_wait_for_turn(struct run *run);
 int run_hand_over_views(struct run *run);
 void run_supervise(struct run *run);

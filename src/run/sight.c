@@ -116,8 +116,9 @@ int sight_plan(struct sight *sight, const struct strv *command, struct strv *env
     bool is_on_host = !ground->tree || ground->is_on_host;
     layout_init(&sight->layout, sight->project);
     sight->layout.tree = ground->tree;
-    sight->layout.is_setup = ground->is_setup;
-    sight->layout.has_home = ground->has_home;
+    bool is_guests = policy->role.choices[CHOICE_ISOLATION] == ISOLATION_VM; /* which sees to these itself */
+    sight->layout.is_setup = ground->is_setup && !is_guests;
+    sight->layout.has_home = ground->has_home && !is_guests;
     if (is_on_host)
         layout_add_system(&sight->layout);
     if (ground->is_on_host && access(PACKAGE_DATABASE, F_OK) == 0)
@@ -130,6 +131,7 @@ int sight_plan(struct sight *sight, const struct strv *command, struct strv *env
     STRV_FOR_EACH (file, &policy->key_files)
         add_real_path(&sight->private_paths, *file);
     add_real_path(&sight->private_paths, policy->audit.signing_key);
+    add_real_path(&sight->private_paths, env_value("CORDON_CACHE_DIR"));
 
     AUTO_STRV struct strv homes = {0};
     AUTO_FREE char *account = account_home_directory();

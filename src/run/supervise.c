@@ -42,13 +42,19 @@ struct loop {
     uint64_t active_at, published_at, heard_at;
 };
 
+static bool is_booting(const struct run *run)
+{
+    return run->guest.is_wanted && !run->guest.is_up;
+}
+
 static void on_sandbox_over(struct loop *loop, const struct job_usage *last)
 {
     struct run *run = loop->run;
     loop->sandbox_is_over = true;
     meter_count(&run->meter, LIMIT_WALL_TIME, clock_now() - run->started);
     run_check_kill_switch(run);
-    run_end_at_limit(run, meter_finish(&run->meter, last));
+    if (!is_booting(run))
+        run_end_at_limit(run, meter_finish(&run->meter, last));
 }
 
 /* Init went without a word. It cannot be signalled from inside, so SIGKILL came from the host. */
@@ -104,6 +110,8 @@ static void on_sandbox(struct loop *loop)
             run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     } else if (message.type == CONTAINER_READY && !loop->ready && message.fd_count >= READY_LISTENER) {
         on_ready(loop, &message);
+    } else if (guest_on_message(run, &message)) {
+        loop->active_at = message.type == VM_UP ? clock_now() : loop->active_at;
     } else if (is_last_word(run, &message)) {
         memcpy(&last, message.body, sizeof last);
         run->command_status = message.type == JOB_EXITED ? message.value : -1;
@@ -113,7 +121,8 @@ static void on_sandbox(struct loop *loop)
             testbed_give_up(run);
     } else if (message.type == MESSAGE_ERROR) {
         /* If the cause was a limit that is too low to start under, that is the one to report. */
-        run_end_at_limit(run, meter_finish(&run->meter, NULL));
+        if (!is_booting(run))
+            run_end_at_limit(run, meter_finish(&run->meter, NULL));
         message_adopt_error(&message);
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
     } else if (testbed_on_message(run, &message)) {
@@ -141,7 +150,7 @@ static void on_allocation(struct loop *loop)
     struct held_call call;
     if (seccomp_receive(loop->allocations, &call) < 0)
         return;
-    bool frees = call.arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
+    bool frees = is_booting(loop->run) || call.arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
     run_end_at_limit(loop->run,
                      frees ? NO_LIMIT_REACHED : meter_allow_allocation(&loop->run->meter, call.arguments[3]));
     seccomp_answer(loop->allocations, &call, loop->run->ending.outcome == OUTCOME_RUNNING ? 0 : ENOSPC);
@@ -214,6 +223,12 @@ static void measure(struct loop *loop)
     uint64_t now = clock_now();
     meter->logs = run->audit.head.bytes + gateway_stored(&run->gateway);
     run_heed_proxy(run, false);
+    if (is_booting(run)) { /* which is cordon's work, and counts against no limit */
+        run_check_kill_switch(run);
+        return;
+    }
+    if (run->guest.finish_by && now > run->guest.finish_by && run->container.init.pid)
+        pidfd_signal(run->container.init.pidfd, SIGKILL);
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);
     meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));
@@ -247,7 +262,7 @@ static bool is_finished(struct loop *loop)
         loop->delivered_at = clock_now();
     }
     return loop->sandbox_is_over &&
-           ((console_is_drained(&run->console) && testbed_is_drained(&run->testbed)) ||
+           ((console_is_drained(&run->console) && testbed_is_drained(&run->testbed)) || is_booting(run) ||
             clock_now() - loop->delivered_at > READER_PATIENCE);
 }
 
@@ -255,7 +270,7 @@ static uint64_t next_deadline(const struct loop *loop)
 {
     const struct run *run = loop->run;
     uint64_t wake = MIN(clock_now() + TICK, console_deadline(&run->console));
-    if (run->ending.outcome != OUTCOME_RUNNING || loop->sandbox_is_over)
+    if (run->ending.outcome != OUTCOME_RUNNING || loop->sandbox_is_over || is_booting(run))
         return wake;
     uint64_t idle = run->limits.of[LIMIT_IDLE_TIME];
     wake = MIN(wake, idle == UNLIMITED ? NEVER : loop->active_at + idle);
@@ -273,7 +288,7 @@ static void turn(struct loop *loop)
         [WATCH_SANDBOX] = {.fd = run->container.channel},
         [WATCH_GATEWAY] = {.fd = pausing ? -1 : gateway_fd(&run->gateway)},
         [WATCH_ALLOCATIONS] = {.fd = loop->allocations},
-        [WATCH_EXEC] = {.fd = loop->caller >= 0 ? loop->caller : run->exec_listener},
+        [WATCH_EXEC] = {.fd = is_booting(run) ? -1 : loop->caller >= 0 ? loop->caller : run->exec_listener},
         [WATCH_HOOK] = {.fd = referee_fd(&run->referee)},
     };
     for (int i = 0; i < WATCH_CONSOLE; i++)

@@ -93,6 +93,9 @@ static int stand_on(struct run_options *options, const struct state *state, stru
     ground->has_agents = json_is_true(json_object_get(manifest, "has_agents"));
     ground->sees_git = true;
     json_get_strv(manifest, "env", &ground->env);
+    const json_t *vm = json_object_get(manifest, "vm");
+    ground->kernel = json_get_bytes(json_object_get(vm, "kernel"), "digest");
+    ground->initramfs = xstrdup(json_get_text_or_empty(vm, "initramfs"));
     if (compare_code(options, state, snapshot, hide) < 0 ||
         (ground->is_on_host && compare_host(ground, state, snapshot) < 0))
         return -1;
@@ -150,6 +153,7 @@ int snapshot_choose(struct run_options *options, bool current_files)
     AUTO_FREE char *path = state_locate();
     struct strv *drift = &options->ground.drift;
     struct digest digest = environment_digest(environment);
+    options->ground.allows_drift = current_files;
     if (!path || project_check(&options->project, path) < 0 || state_open(&state) < 0 ||
         open_locked(&snapshot, &state, options->project.path, &text) < 0)
         return -1;
@@ -181,5 +185,6 @@ int snapshot_reuse(struct run_options *options, const struct state *state, const
         return fail_remedy("The checks need the snapshot that the run had. Import it, or go on with 'cordon "
                            "run --from' on a new one.");
     json_get_strv(snapshot.manifest, "hide", &hide);
+    options->ground.allows_drift = true;
     return stand_on(options, state, &snapshot, &hide);
 }

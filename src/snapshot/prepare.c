@@ -11,6 +11,8 @@
 #include "snapshot/lock.h"
 #include "snapshot/recipes.h"
 #include "snapshot/store.h"
+#include "vm/cache.h"
+#include "vm/kernel.h"
 
 #include <sys/file.h>
 
@@ -21,6 +23,7 @@ struct work {
     struct strv code;
     struct buf old_text, text; /* of the lock */
     json_t *agents, *inventory;
+    json_t *vm; /* the guest's kernel and initramfs; or NULL */
     struct snapshot snapshot;
     bool is_reused;
 };
@@ -71,6 +74,24 @@ static int gather_replies(struct work *work)
     return 0;
 }
 
+static int pin_guest(struct work *work)
+{
+    const struct preparation *preparation = work->preparation;
+    const struct environment *environment = &preparation->policy.environment;
+    json_t *locked = json_object_get(preparation->old_lock, "vm");
+    AUTO_KERNEL struct guest_kernel kernel = {0};
+    if (preparation->locked ? !locked : !environment->has_vm_roles && environment->role.choices[CHOICE_ISOLATION] != ISOLATION_VM)
+        return 0;
+    AUTO_FREE char *cache = cache_locate(preparation->state->path);
+    if (!cache || guest_kernel_get(&kernel, cache) < 0)
+        return fail_context("the policy uses a VM, whose kernel is to be pinned");
+    work->vm = preparation->locked ? json_incref(locked)
+                                   : json_pack("{s:{s:o, s:s}, s:s}", "kernel", "release", json_text(kernel.release), "digest", kernel.image.text, "initramfs", kernel.initramfs.text);
+    return streq(json_get_text_or_empty(json_object_get(work->vm, "kernel"), "digest"), kernel.image.text)
+               ? 0
+               : fail("--locked: the guest's kernel, %s, is not the one that " PROJECT_LOCK " pins", kernel.source);
+}
+
 /* What can be known before anything is built. */
 static int check_locked_inputs(const struct work *work)
 {
@@ -119,6 +140,7 @@ static int compose_lock(struct work *work)
                   "agents", json_incref(json_object_get(work->agents, "agents")) ?: json_array(), "packages",
                   json_object_get(work->inventory, "packages"));
     json_set_strv(lock, "downloads", &pins);
+    json_object_set(lock, "vm", work->vm);
     lock_format(lock, &work->text);
     return 0;
 }
@@ -136,6 +158,7 @@ static json_t *describe_tree(const struct work *work, const struct digest *lock)
                   ground.has_home, "has_agents", ground.has_agents);
     json_set_strv(manifest, "env", &ground.env);
     json_set_strv(manifest, "hide", &environment->hide);
+    json_object_set(manifest, "vm", work->vm);
     strv_free(&ground.env);
     return manifest;
 }
@@ -198,7 +221,7 @@ static int carry_out(struct work *work)
     const struct preparation *preparation = work->preparation;
     const struct policy *policy = &preparation->policy;
     struct assembly *assembly = &work->assembly;
-    if (agents_check(&policy->environment) < 0 || read_old_lock(work) < 0 ||
+    if (agents_check(&policy->environment) < 0 || read_old_lock(work) < 0 || pin_guest(work) < 0 ||
         source_survey(&work->source, preparation->state, preparation->project, &policy->environment.hide,
                       &policy->key_files) < 0 ||
         (preparation->locked && check_locked_inputs(work) < 0))
@@ -264,7 +287,7 @@ json_t *prepare(struct preparation *preparation)
     buf_free(&work.old_text);
     buf_free(&work.text);
     snapshot_close(&work.snapshot);
-    json_t *const owned[] = {work.agents, work.inventory, preparation->old_lock, preparation->replies};
+    json_t *const owned[] = {work.vm, work.agents, work.inventory, preparation->old_lock, preparation->replies};
     FOR_EACH (json, owned)
         json_decref(*json);
     free(preparation->scratch);

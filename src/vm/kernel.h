@@ -4,7 +4,8 @@
 #include "base/digest.h"
 
 #define GUEST_PROGRAM "cordon-guest" /* the initramfs's /init */
-#define GUEST_MODULES "/modules"     /* uncompressed, and named so that their order is the one to load them in */
+#define GUEST_MODULES "/modules" /* uncompressed, and named so that their order is the one to load them in \
+                                  */
 
 #define KERNEL_IMAGE "kernel"
 #define KERNEL_INITRAMFS "initramfs"
@@ -20,8 +21,8 @@ struct guest_kernel {
 #define AUTO_KERNEL AUTO(guest_kernel_free)
 
 /*
- * Finds a distribution's kernel, and unpacks it and builds the initramfs unless `cache` has them. `cache` is a
- * private directory that exists. When it has them, this costs only a few system calls.
+ * Finds a distribution's kernel, and unpacks it and builds the initramfs unless `cache` has them. `cache` is
+ * a private directory that exists. When it has them, this costs only a few system calls.
  */
 int guest_kernel_get(struct guest_kernel *kernel, const char *cache);
 void guest_kernel_free(struct guest_kernel *kernel);

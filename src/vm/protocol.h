@@ -1,9 +1,9 @@
 /*
  * What the supervisor and cordon-bridge say to each other, besides init/protocol.h.
  *
- * The bridge is the first process of the jail, a container with the run's usual views. It makes what the cache
- * lacks, starts QEMU, and from then on stands in for init. Nothing hostile runs in the jail before VM_FILES, by
- * when what was made has been taken out of its reach.
+ * The bridge is the first process of the jail, a container with the run's usual views. It makes what the
+ * cache lacks, starts QEMU, and from then on stands in for init. Nothing hostile runs in the jail before
+ * VM_FILES, by when what was made has been taken out of its reach.
  */
 #pragma once
 
@@ -17,7 +17,7 @@
 #define EXT4_PROGRAM "/sbin/mke2fs"
 
 /* In the jail. */
-#define JAIL_STAGE "/vm"      /* STAGE_VM, the only place on the disk that it can write */
+#define JAIL_STAGE "/vm"       /* STAGE_VM, the only place on the disk that it can write */
 #define JAIL_SOURCES "/source" /* a directory for each image, named as its drive is */
 #define JAIL_GUEST "/guest"    /* the sandbox's root, or the directory that has a snapshot's as root/ */
 

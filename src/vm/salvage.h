@@ -32,8 +32,8 @@ struct salvage {
 };
 
 /*
- * A file that is the same already is not touched. It can be tried again after an interruption. What is damaged
- * on the disk, or does not fit in `most_bytes`, is left as it was and described in `losses`, in a few lines.
- * Only a fault of the host's, such as a full disk, is an error, which it describes.
+ * A file that is the same already is not touched. It can be tried again after an interruption. What is
+ * damaged on the disk, or does not fit in `most_bytes`, is left as it was and described in `losses`, in a few
+ * lines. Only a fault of the host's, such as a full disk, is an error, which it describes.
  */
 int salvage_disk(const struct salvage *salvage, struct strv *losses);

@@ -1,0 +1,280 @@
+#include "run/guest.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/path.h"
+#include "run/run.h"
+#include "vm/salvage.h"
+#include "workspace/stage.h"
+
+#include <signal.h>
+#include <sys/param.h>
+
+/* The bridge keeps a shorter one. */
+#define FINISH_PATIENCE (4 * SECOND)
+/* For QEMU itself, with its translated code and its threads. */
+#define JAIL_BYTES ((uint64_t)512 << 20)
+#define JAIL_TASKS 256
+
+/* QEMU promises no isolation under emulation. */
+static int check_consent(const struct run *run)
+{
+    const struct role *role = &run->options->policy.role;
+    if (run->guest.machine.plan.accelerator != ACCELERATOR_EMULATION ||
+        role->choices[CHOICE_CAPABILITY] != CAPABILITY_POC || role->choices[CHOICE_EMULATION])
+        return 0;
+    fail("role %s runs proofs of concept, and KVM does not work here. QEMU can emulate a machine, but "
+         "promises no isolation when it does",
+         role->name);
+    return fail_remedy("'cordon doctor' says what KVM lacks. To accept emulation, add --allow-emulation, or "
+                       "give the role 'emulation: allow'.");
+}
+
+static int check_pins(struct run *run)
+{
+    struct ground *ground = &run->options->ground;
+    const struct guest_kernel *kernel = &run->guest.machine.kernel;
+    if (!ground->kernel)
+        return 0;
+    /* The initramfs has cordon's own programs, so each new version of cordon changes it. */
+    if (!streq(ground->initramfs, kernel->initramfs.text))
+        strv_add(&ground->drift, "the guest's initramfs is another");
+    if (streq(ground->kernel, kernel->image.text))
+        return 0;
+    strv_take(&ground->drift,
+              xformat("the guest's kernel is another: %s, from %s", kernel->release, kernel->source));
+    if (ground->allows_drift)
+        return 0;
+    fail("this is no longer what " PROJECT_LOCK " pins:\n%s", ground->drift.items[ground->drift.count - 1]);
+    return fail_remedy("Name the pinned one with CORDON_KERNEL, pin this one with 'cordon prepare', or "
+                       "accept it with --current-files.");
+}
+
+/* The guest's own temporary directories and home cover what the jail has there. */
+static bool is_covered(const char *path)
+{
+    return path_below(path, "/tmp") || path_below(path, "/var/tmp") || path_below(path, SANDBOX_HOME);
+}
+
+static void add_place(struct buf *places, const char *path, const char *target)
+{
+    buf_add(places, path, strlen(path) + 1);
+    buf_add(places, target, strlen(target) + 1);
+}
+
+static int plan_places(struct run *run)
+{
+    const struct layout *layout = &run->sight.layout;
+    struct machine *machine = &run->guest.machine;
+    struct guest_setup *setup = &machine->plan.setup;
+    for (const struct view *view = layout->views; view < layout->views + layout->count; view++) {
+        setup->has_share |= view->kind < VIEW_GIT;
+        if (view->kind < VIEW_GIT && (setup->has_system || is_covered(view->path)))
+            add_place(&machine->places, view->path, "");
+        if (path_below(machine->cache, view->path) || path_below(view->path, machine->cache))
+            return fail("the cache %s overlaps %s, which the sandbox would see", machine->cache, view->path);
+    }
+    for (size_t i = 0; i < layout->links.count; i += 2)
+        if (is_covered(layout->links.items[i]))
+            add_place(&machine->places, layout->links.items[i], layout->links.items[i + 1]);
+    return 0;
+}
+
+static void plan_ports(const struct run *run, struct vm_plan *plan)
+{
+    const struct ports *ports = &run->options->policy.role.ports;
+    size_t outward = 0, inward = 0;
+    _Static_assert(GUEST_MOST_PORTS > MOST_PORTS, "there is room for the proxy's too");
+    if (run->gateway.routes.config)
+        plan->setup.ports[outward++] = PROXY_PORT;
+    for (const struct port *port = ports->items; port && port < ports->items + ports->count; port++) {
+        bool is_new = true;
+        for (size_t i = 0; i < inward; i++)
+            is_new &= plan->inward_ports[i] != port->to.port;
+        if (!port->from_host)
+            plan->setup.ports[outward++] = port->port;
+        else if (is_new)
+            plan->inward_ports[inward++] = port->to.port;
+    }
+}
+
+int guest_plan(struct run *run)
+{
+    const struct role *role = &run->options->policy.role;
+    const struct ground *ground = &run->options->ground;
+    struct machine *machine = &run->guest.machine;
+    struct vm_plan *plan = &machine->plan;
+    if (machine_choose(machine, run->state.path, run->limits.of[LIMIT_MEMORY], run->limits.of[LIMIT_CPUS]) <
+            0 ||
+        check_consent(run) < 0 || check_pins(run) < 0)
+        return -1;
+    plan->wall_time = run->limits.of[LIMIT_WALL_TIME];
+    plan->setup = (struct guest_setup){.memory = run->limits.of[LIMIT_MEMORY],
+                                       .processes = run->limits.of[LIMIT_PROCESSES],
+                                       .has_system = ground->tree && !ground->is_on_host,
+                                       .is_pinned = ground->tree != NULL,
+                                       .is_setup = ground->is_setup,
+                                       .has_home = ground->has_home,
+                                       .has_git = layout_has_git(&run->sight.layout),
+                                       .has_inputs = run->input_count > 0,
+                                       .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
+                                       .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ,
+                                       .has_earlier_changes = run->options->from != NULL};
+    plan_ports(run, plan);
+    run->bounds.of[LIMIT_MEMORY] = plan->memory + JAIL_BYTES;
+    run->bounds.of[LIMIT_PROCESSES] = JAIL_TASKS;
+    return plan_places(run);
+}
+
+int guest_await_boot(struct run *run)
+{
+    int found;
+    while ((found = machine_find_guest(&run->guest.machine)) == 0 && run->ending.outcome == OUTCOME_RUNNING) {
+        if (poll(&(struct pollfd){run->signals, POLLIN, 0}, 1, 50) > 0)
+            run_on_signal(run);
+        run_check_kill_switch(run);
+    }
+    if (found > 0 && run->guest.machine.plan.needs_boot && !run->options->quiet)
+        say("booting a guest of this size, once; later runs restore it");
+    return found <= 0 ? -1 : check_consent(run);
+}
+
+int guest_start(struct run *run)
+{
+    const struct run_options *options = run->options;
+    const struct ground *ground = &options->ground;
+    struct machine *machine = &run->guest.machine;
+    AUTO_FREE char *patterns = strv_join(&options->policy.role.hide, "\n");
+    AUTO_FREE char *slot = xformat("%s\n%s", options->project.path, patterns);
+    AUTO_FREE char *inputs = xformat("1 %ju %s", (uintmax_t)run->guest.workspace.sum, ground->snapshot ?: "");
+    bool is_own =
+        options->from || options->given || (ground->tree && !ground->snapshot) || ground->changed.count;
+    if (!is_own && !fingerprint_is_fresh(&run->guest.workspace))
+        machine->workspace_entry = xformat("images/%s-%s", project_key(slot).text, project_key(inputs).text);
+    if (ground->snapshot && machine->plan.setup.has_system)
+        machine->system_entry = xformat("images/%s-1", ground->snapshot + strlen(DIGEST_PREFIX));
+    return machine_send_plan(machine, run->container.channel, run->record.dir, run->container.owner);
+}
+
+/* The run's time and usage count from here. */
+static int on_up(struct run *run)
+{
+    struct guest *guest = &run->guest;
+    json_t *json = run->record.json;
+    guest->is_up = true;
+    run->started = clock_now();
+    meter_restart(&run->meter);
+    json_set_text(json, "accelerator", machine_accelerator(&guest->machine));
+    json_object_set_new(json, "vm", machine_to_json(&guest->machine));
+    if (run_log(run, "vm",
+                json_pack("{s:O, s:O}", "accelerator", json_object_get(json, "accelerator"), "vm",
+                          json_object_get(json, "vm"))) < 0 ||
+        record_save(&run->record) < 0)
+        return -1;
+    run_print_banner(run);
+    run_announce(run);
+    return run_start_job(run);
+}
+
+static int on_made(struct run *run, int accelerator)
+{
+    struct machine *machine = &run->guest.machine;
+    if (machine_keep_made(machine, accelerator, run->record.dir) < 0 || check_consent(run) < 0)
+        return -1;
+    return machine_send_files(machine, run->container.channel, run->record.dir, run->container.owner);
+}
+
+bool guest_on_message(struct run *run, const struct message *message)
+{
+    struct guest *guest = &run->guest;
+    struct guest_usage usage;
+    bool is_starting = guest->is_wanted && !guest->is_up;
+    if (is_starting && (message->type == VM_MADE || message->type == VM_UP)) {
+        if (run->ending.outcome == OUTCOME_RUNNING &&
+            (message->type == VM_UP ? on_up(run) : on_made(run, message->value)) < 0)
+            run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    } else if (guest->is_wanted && message->type == VM_USAGE && message->length == sizeof usage) {
+        memcpy(&usage, message->body, sizeof usage);
+        run_end_at_limit(run, meter_hear_guest(&run->meter, &usage, &run->limits));
+    } else if (guest->is_wanted && message->type == VM_CRASHED) {
+        run_check_kill_switch(run);
+        run_end_at_limit(run, meter_finish(&run->meter, NULL));
+        message_adopt_error(message);
+        run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
+    } else {
+        if (is_starting && message->type == MESSAGE_ERROR)
+            machine_forget_guest(&guest->machine);
+        return false;
+    }
+    return true;
+}
+
+bool guest_finish(struct run *run)
+{
+    if (!run->guest.is_up || message_send(run->container.channel, VM_FINISH, 0) < 0)
+        return false;
+    run->guest.finish_by = clock_now() + FINISH_PATIENCE;
+    if (run->gateway.proxy.pid)
+        pidfd_signal(run->gateway.proxy.pidfd, SIGKILL);
+    close_fd(&run->gateway.listener);
+    return true;
+}
+
+static int open_part(const struct record *record, const char *path)
+{
+    struct stat status;
+    if (fstatat(record->dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        ((status.st_mode & 0500) != 0500 && fchmodat(record->dir, path, 0700, 0) < 0))
+        return -1;
+    return open_directory(record->dir, path);
+}
+
+/* A role that may only read has no changes, whatever its guest says. */
+static size_t list_parts(const struct record *record, struct salvage_part *parts)
+{
+    bool writes = !streq(json_get_text_or_empty(record->json, "capability"), "read");
+    bool is_copy = faccessat(record->dir, STAGE_BASELINE, F_OK, 0) == 0;
+    const struct salvage_part all[] = {
+        {"workspace", writes ? open_part(record, STAGE_UPPER) : -1, is_copy ? SALVAGE_MIRROR : SALVAGE_LAYER},
+        {"git", writes ? open_part(record, STAGE_GIT_UPPER) : -1, SALVAGE_LAYER},
+        {"out", open_part(record, STAGE_OUT), SALVAGE_APPLY},
+        {"home", open_part(record, STAGE_HOME), SALVAGE_APPLY},
+        {"root", open_part(record, STAGE_SYSTEM "/" LAYER_ROOT), SALVAGE_LAYER},
+    };
+    size_t count = 0;
+    FOR_EACH (part, all)
+        if (part->to >= 0)
+            parts[count++] = *part;
+    return count;
+}
+
+int guest_salvage(struct record *record)
+{
+    struct stat status, stage;
+    struct salvage_part parts[5];
+    AUTO_STRV struct strv losses = {0};
+    AUTO_CLOSE int dir =
+        json_is_object(json_object_get(record->json, "vm")) ? open_part(record, STAGE_VM) : -1;
+    if (dir < 0 || fstat(dir, &stage) < 0)
+        return 0;
+    AUTO_CLOSE int disk = open_regular(dir, DRIVE_DISK, &status);
+    uint64_t limit =
+        amount_from_json(LIMIT_DISK, json_object_get(json_object_get(record->json, "limits"), "disk"));
+    /* A limit is overshot before it is noticed, and what was written meanwhile is kept, as in a container. */
+    struct salvage salvage = {disk, parts, list_parts(record, parts),
+                              geteuid() == 0 ? stage.st_uid : (uid_t)-1,
+                              MIN(limit, UNLIMITED / 4) + ((uint64_t)1 << 30)};
+    int result = disk < 0 ? 0 : salvage_disk(&salvage, &losses);
+    for (size_t i = 0; i < salvage.count; i++)
+        close(parts[i].to);
+    if (disk < 0)
+        strv_add(&losses, "the disk is gone");
+    if (result < 0 || remove_tree(record->dir, STAGE_VM) < 0)
+        return result < 0 ? fail_context("cannot read the guest's disk")
+                          : fail_errno("cannot remove the guest's disk");
+    if (losses.count == 0)
+        return 0;
+    json_set_strv(json_object_get(record->json, "vm"), "losses", &losses);
+    fail("some of the guest's changes are lost: %s", losses.items[0]);
+    return 1;
+}
