@@ -10,3 +10,5 @@ foreach name : ['escape', 'gitconfig', 'hello', 'http', 'policy', 'rules', 'secc
   )
   test(name, program)
 endforeach
+
+executable('kernel-driver', 'e2e/kernel_driver.c', dependencies: core)

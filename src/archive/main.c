@@ -1,6 +1,7 @@
 /* cordon-archive: reads and writes archives and trees, in a process that can reach only the ones it was
  * given. */
 #include "archive/image.h"
+#include "archive/kernel.h"
 #include "archive/pack.h"
 #include "archive/packages.h"
 #include "base/fd.h"
@@ -28,7 +29,10 @@ static int allow_tree(const struct landlock *ruleset, const struct archive_reque
 {
     if (request->job == ARCHIVE_LIST && !request->everywhere)
         return packages_allow_databases(ruleset, ARCHIVE_FD_TREE);
-    bool writes = request->job == ARCHIVE_UNPACK || request->job == ARCHIVE_UNPACK_IMAGE;
+    if (request->has_modules && landlock_allow_fd(ruleset, ARCHIVE_FD_MODULES, LANDLOCK_READ) < 0)
+        return -1;
+    bool writes = request->job == ARCHIVE_UNPACK || request->job == ARCHIVE_UNPACK_IMAGE ||
+                  request->job == ARCHIVE_UNPACK_KERNEL;
     return landlock_allow_fd(ruleset, ARCHIVE_FD_TREE, writes ? LANDLOCK_DATA : LANDLOCK_READ);
 }
 
@@ -54,6 +58,8 @@ static int unpack(const struct archive_request *request, json_t *answer)
     AUTO_CLOSE int root = open_beneath(ARCHIVE_FD_TREE, "", O_RDONLY | O_DIRECTORY);
     if (root < 0)
         return fail_errno("cannot open the directory to unpack into");
+    if (request->job == ARCHIVE_UNPACK_KERNEL)
+        return kernel_unpack(root, ARCHIVE_FD_FILE, request->has_modules ? ARCHIVE_FD_MODULES : -1, answer);
     struct extraction into = {
         .root = root, .most_bytes = request->most_bytes < MOST_BYTES ? request->most_bytes : MOST_BYTES};
     if (request->job == ARCHIVE_UNPACK_IMAGE)

@@ -128,3 +128,9 @@ void place_free(struct place *place)
     close_fd(&place->dir);
     free(TAKE(place->path));
 }
+
+int place_file(int dir, const char *name, const struct buf *contents)
+{
+    AUTO_CLOSE int fd = open_beneath(dir, name, O_WRONLY | O_CREAT | O_EXCL);
+    return fd < 0 || fchmod(fd, 0644) < 0 ? -1 : write_all(fd, contents->data, contents->length);
+}

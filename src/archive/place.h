@@ -25,3 +25,5 @@ char *name_normalise(const char *name);
 /* `path` is normalised, and not the top. The place must start with a `dir` of -1. */
 int place_find(struct place *place, int root, const char *path, bool make_parents);
 void place_free(struct place *place);
+/* Like create_file, which the helper's filter rules out. Sets errno. */
+int place_file(int dir, const char *name, const struct buf *contents);

@@ -14,12 +14,19 @@
 #define ARCHIVE_MOST_ANSWER ((size_t)64 << 20)
 #define ARCHIVE_MOST_PACKAGES 100000
 #define ARCHIVE_MOST_PACKAGE_LINE 512
+#define ARCHIVE_MOST_KERNEL ((size_t)256 << 20)
+#define ARCHIVE_MOST_MODULES 100 /* two digits number them */
+
+/* What ARCHIVE_UNPACK_KERNEL leaves in the tree. */
+#define ARCHIVE_KERNEL_IMAGE "image"
+#define ARCHIVE_KERNEL_MODULES "modules"
 
 enum {
     ARCHIVE_FD_CHANNEL,
     ARCHIVE_FD_ANSWER,
     ARCHIVE_FD_TREE = 3,
-    ARCHIVE_FD_FILE, /* the archive to read or to write */
+    ARCHIVE_FD_FILE,    /* the archive to read or to write */
+    ARCHIVE_FD_MODULES, /* with `has_modules`, the directory of an installed kernel's */
 };
 
 enum {
@@ -33,12 +40,13 @@ enum archive_job {
     ARCHIVE_UNPACK,       /* answers "digest" */
     ARCHIVE_UNPACK_IMAGE, /* answers "digest" and "env" */
     ARCHIVE_PACK,
-    ARCHIVE_LIST, /* answers "packages" */
+    ARCHIVE_LIST,          /* answers "packages" */
+    ARCHIVE_UNPACK_KERNEL, /* answers "release" and "can_share" */
 };
 
 struct archive_request {
     uint64_t most_bytes;
-    uint32_t job, owner, transport, everywhere;
+    uint32_t job, owner, transport, everywhere, has_modules;
     char tag[512]; /* empty if there is none */
 };
 

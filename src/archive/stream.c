@@ -158,6 +158,51 @@ struct archive *reader_of_file(int fd)
     return check_opened(reader, archive_read_open_fd(reader, fd, 65536)) < 0 ? NULL : TAKE(reader);
 }
 
+static la_ssize_t feed_entry(struct archive *reader, void *outer, const void **block)
+{
+    size_t length;
+    la_int64_t offset;
+    int result = archive_read_data_block(outer, block, &length, &offset);
+    if (result == ARCHIVE_OK || result == ARCHIVE_EOF)
+        return result == ARCHIVE_OK ? (la_ssize_t)length : 0;
+    archive_copy_error(reader, outer);
+    return -1;
+}
+
+struct archive *reader_of_entry(struct archive *outer)
+{
+    AUTO_READER struct archive *reader = must_exist(archive_read_new());
+    allow_compression(reader);
+    archive_read_support_format_tar(reader);
+    return check_opened(reader, archive_read_open(reader, outer, NULL, feed_entry, NULL)) < 0 ? NULL
+                                                                                              : TAKE(reader);
+}
+
+int reader_contents(struct archive *reader, struct buf *out, size_t most)
+{
+    char block[65536];
+    for (ssize_t got; (got = archive_read_data(reader, block, sizeof block));) {
+        if (got < 0)
+            return fail_archive(reader);
+        if (out->length + (size_t)got > most)
+            return fail("it expands to more than %s", units_format(UNIT_SIZE, most).text);
+        buf_add(out, block, (size_t)got);
+    }
+    return 0;
+}
+
+int expand_bytes(const void *bytes, size_t length, struct buf *out, size_t most)
+{
+    AUTO_READER struct archive *reader = must_exist(archive_read_new());
+    allow_compression(reader);
+    archive_read_support_format_raw(reader);
+    struct archive_entry *entry;
+    if (check_opened(reader, archive_read_open_memory(reader, bytes, length)) < 0 ||
+        reader_next(reader, &entry) < 0)
+        return -1;
+    return reader_contents(reader, out, most);
+}
+
 int reader_next(struct archive *reader, struct archive_entry **entry)
 {
     int result = archive_read_next_header(reader, entry);

@@ -37,6 +37,12 @@ void stream_free(struct stream **stream);
 struct archive *reader_of_stream(struct stream *stream);
 /* Of a tar archive with any compression, from the file's start. It seeks where it can. NULL on failure. */
 struct archive *reader_of_file(int fd);
+/* Of a tar archive with any compression, which is the current entry of `outer`. NULL on failure. */
+struct archive *reader_of_entry(struct archive *outer);
+/* Appends the current entry's contents, unless `out` would grow beyond `most`. */
+int reader_contents(struct archive *reader, struct buf *out, size_t most);
+/* Appends `bytes` in the same way, without their compression if they have any. */
+int expand_bytes(const void *bytes, size_t length, struct buf *out, size_t most);
 /* Returns 1, or 0 at the end. */
 int reader_next(struct archive *reader, struct archive_entry **entry);
 /* Makes what stopped a reader or a writer this thread's error, and returns -1. */

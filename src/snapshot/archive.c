@@ -5,6 +5,8 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "confine/privilege.h"
+#include "vm/bzimage.h"
 
 #include <stdio.h>
 
@@ -15,6 +17,7 @@ struct errand {
     struct archive_request request;
     int tree, file;
     int directory; /* of an image, whose files the helper may ask for; or -1 */
+    int modules;   /* counts only if the request has them */
 };
 
 static int hand_over(int channel, int directory, const char *path)
@@ -59,7 +62,8 @@ static json_t *send_helper(const struct errand *errand)
     }
     AUTO_CLOSE int channel = ends[0];
     AUTO_FREE char *program = shipped_file(ARCHIVE_PROGRAM);
-    int fds[] = {ends[1], answer, -1, errand->tree, errand->file};
+    int fds[] = {ends[1],      answer,       -1,
+                 errand->tree, errand->file, errand->request.has_modules ? errand->modules : -1};
     struct spawn spawn = {.program = program,
                           .argv = (char *[]){ARCHIVE_PROGRAM, NULL},
                           .envp = (char *[]){NULL},
@@ -135,9 +139,33 @@ int archive_unpack_image(const struct destination_tree *to, int source, enum ima
     return fill(to, &errand, facts);
 }
 
+int archive_unpack_kernel(int dir, int file, int modules, json_t *facts)
+{
+    unsigned id = geteuid();
+    if (id == 0 && privilege_spare_id(HOST_ID_HELPER, &id) < 0)
+        return -1;
+    if (fchownat(dir, "", id, (gid_t)-1, AT_EMPTY_PATH) < 0)
+        return fail_errno("cannot give a directory to user %u", id);
+    struct errand errand = {{.job = ARCHIVE_UNPACK_KERNEL, .owner = (uid_t)-1, .has_modules = modules >= 0},
+                            dir,
+                            file,
+                            -1,
+                            modules};
+    json_auto_t *answer = send_helper(&errand);
+    if (!answer)
+        return -1;
+    const char *text = json_get_text_or_empty(answer, "release");
+    struct release release;
+    if (!release_parse(text, strlen(text), &release))
+        return fail(ARCHIVE_PROGRAM " gave a malformed release");
+    json_set_text(facts, "release", release.text);
+    json_object_set_new(facts, "can_share", json_boolean(json_is_true(json_object_get(answer, "can_share"))));
+    return 0;
+}
+
 int archive_pack(int dir, uid_t owner, int to)
 {
-    struct errand errand = {{.job = ARCHIVE_PACK, .owner = owner}, dir, to, -1};
+    struct errand errand = {{.job = ARCHIVE_PACK, .owner = owner}, dir, to, -1, -1};
     json_auto_t *answer = send_helper(&errand);
     return answer ? 0 : -1;
 }
@@ -155,7 +183,7 @@ static bool is_package_line(const char *line)
 
 int archive_list_packages(int dir, uid_t owner, bool everywhere, struct strv *packages)
 {
-    struct errand errand = {{.job = ARCHIVE_LIST, .owner = owner, .everywhere = everywhere}, dir, -1, -1};
+    struct errand errand = {{.job = ARCHIVE_LIST, .owner = owner, .everywhere = everywhere}, dir, -1, -1, -1};
     json_auto_t *answer = send_helper(&errand);
     if (!answer)
         return fail_context("cannot list the installed packages");

@@ -26,6 +26,12 @@ int archive_unpack(const struct destination_tree *to, int archive, json_t *facts
  */
 int archive_unpack_image(const struct destination_tree *to, int source, enum image_transport transport,
                          const char *tag, json_t *facts);
+/*
+ * Leaves a kernel and the modules that a guest needs in `dir`, as archive/protocol.h names them. `file` is a
+ * Debian package if `modules` is -1, and otherwise a bzImage. `facts` gets "release" and "can_share".
+ * When root calls, `dir` and the files become the helper's.
+ */
+int archive_unpack_kernel(int dir, int file, int modules, json_t *facts);
 /* Writes all that is in `dir` as a compressed tar archive, with its times and hard links. */
 int archive_pack(int dir, uid_t owner, int to);
 
