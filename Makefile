@@ -17,7 +17,8 @@ build/build.ninja:
 	meson setup build $(MESON_OPTIONS)
 
 deps:
-	scripts/install-packages build
+	scripts/install-packages build vm
+	scripts/fetch-kernel build || echo "No kernel was fetched. Only the VM tier needs one." >&2
 
 demo:
 	scripts/install-packages build demo
@@ -26,7 +27,8 @@ demo:
 
 # Every test runs twice: on the programs as they ship, and under ASan and UBSan.
 test:
-	scripts/install-packages build demo test lint
+	scripts/install-packages build vm demo test lint
+	scripts/fetch-kernel build
 	scripts/install-agents build-agents
 	scripts/build-guest build-guest
 	scripts/build-mirror build-mirror
@@ -57,7 +59,8 @@ format:
 	$(PYTHON) -m black --quiet $(PYTHON_SOURCE) tests
 
 bench:
-	scripts/install-packages build demo bench
+	scripts/install-packages build vm demo bench
+	scripts/fetch-kernel build
 	$(MAKE) all
 	scripts/in-own-network $(PYTHON) -B bench/main.py build $(ONLY)
 

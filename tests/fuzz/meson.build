@@ -2,7 +2,7 @@ fuzzers = []
 foreach name : ['gitindex', 'hello', 'http', 'policy', 'reply', 'request']
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: proxy, link_args: '-fsanitize=fuzzer')
 endforeach
-foreach name : ['entry', 'packages']
+foreach name : ['entry', 'kernel', 'packages']
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: archive, link_args: '-fsanitize=fuzzer')
 endforeach
 alias_target('fuzzers', fuzzers)
