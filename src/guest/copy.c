@@ -3,6 +3,7 @@
 
 #include "base/dir.h"
 
+#include <stdio.h>
 #include <sys/sendfile.h>
 
 static int copy_entry(int from, const char *name, int to, const char *as, unsigned owner);
@@ -53,5 +54,5 @@ int guest_copy(const char *from, const char *to, unsigned owner)
     if (copy_entry(AT_FDCWD, from, AT_FDCWD, draft, owner) < 0)
         return fail_errno("cannot copy the project");
     sync();
-    return renameat2(AT_FDCWD, draft, AT_FDCWD, to, 0) < 0 ? fail_errno("cannot copy the project") : 0;
+    return rename(draft, to) < 0 ? fail_errno("cannot copy the project") : 0;
 }

@@ -172,7 +172,8 @@ static int on_up(struct run *run)
         record_save(&run->record) < 0)
         return -1;
     run_print_banner(run);
-    run_announce(run);
+    if (testbed_is_ready(&run->testbed))
+        run_announce(run);
     return run_start_job(run);
 }
 

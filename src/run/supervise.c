@@ -84,6 +84,8 @@ static void on_ready(struct loop *loop, struct message *message)
         gateway_listen(&run->gateway, PROXY_OWN_PORT, take_fd(&message->fds[READY_LISTENER])) < 0)
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     stage_hold(run->record.dir);
+    if (run->guest.is_wanted)
+        return;
     run_print_banner(run);
     if (testbed_is_ready(&run->testbed))
         run_announce(run);
