@@ -1,11 +1,11 @@
 #include "vm/kernel_source.h"
 
+#include "base/dir.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/path.h"
 #include "vm/bzimage.h"
 
-#include <glob.h>
+#include <fnmatch.h>
 
 #define SHIPPED_KERNEL "kernel.deb"
 #define SYSTEM_MODULES "/lib/modules"
@@ -60,14 +60,19 @@ static int add_named(struct kernel_sources *sources, const char *name)
     return 0;
 }
 
-static void add_matches(struct strv *paths, const char *pattern)
+/* Adds DIRECTORY/NAME/INNER where the name matches. glob() would need shared libraries, to expand "~". */
+static void add_matches(struct strv *paths, const char *directory, const char *pattern, const char *inner)
 {
-    glob_t found = {0};
-    if (glob(pattern, GLOB_NOSORT, NULL, &found) == 0)
-        for (size_t i = 0; i < found.gl_pathc; i++)
-            if (access(found.gl_pathv[i], R_OK) == 0)
-                strv_add(paths, found.gl_pathv[i]);
-    globfree(&found);
+    AUTO_CLOSE int dir = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_STRV struct strv names = {0};
+    if (dir < 0 || list_names(dir, &names) < 0)
+        return;
+    STRV_FOR_EACH (name, &names) {
+        AUTO_FREE char *entry = path_join(directory, *name);
+        AUTO_FREE char *path = path_join(entry, inner);
+        if (fnmatch(pattern, *name, 0) == 0 && access(path, R_OK) == 0)
+            strv_add(paths, path);
+    }
 }
 
 /* The part of a path that starts with the release. */
@@ -91,8 +96,8 @@ static void sort(struct strv *paths)
 static void add_installed(struct kernel_sources *sources)
 {
     AUTO_STRV struct strv paths = {0};
-    add_matches(&paths, "/boot/vmlinuz-[0-9]*");
-    add_matches(&paths, SYSTEM_MODULES "/[0-9]*/vmlinuz");
+    add_matches(&paths, "/boot", "vmlinuz-[0-9]*", "");
+    add_matches(&paths, SYSTEM_MODULES, "[0-9]*", "vmlinuz");
     sort(&paths);
     STRV_FOR_EACH (path, &paths) {
         const char *release = from_release(*path);
@@ -105,7 +110,7 @@ static void add_installed(struct kernel_sources *sources)
 static void add_downloaded(struct kernel_sources *sources)
 {
     AUTO_STRV struct strv paths = {0};
-    add_matches(&paths, "/var/cache/apt/archives/linux-image-[0-9]*_amd64.deb");
+    add_matches(&paths, "/var/cache/apt/archives", "linux-image-[0-9]*_amd64.deb", "");
     sort(&paths);
     STRV_FOR_EACH (path, &paths)
         if (!strstr(*path, "-dbg"))

@@ -231,7 +231,9 @@ def test_the_newest_kernel_of_the_system_that_has_9p_is_taken(host):
     for name in ("boot", "lib/modules", "apt"):
         (host.root / name).mkdir(parents=True)
     script = f"""cd {host.root} && mount --bind boot /boot && mount --bind apt /var/cache/apt/archives &&
-        mount -t overlay -o lowerdir=lib:/usr/lib none /usr/lib && mount --bind lib/modules /lib/modules && exec "$@" """
+        mount -t overlay -o lowerdir=lib:/usr/lib none /usr/lib && mount --bind lib/modules /lib/modules &&
+        exec "$@"
+    """
     host.wrapper = [shutil.which("unshare"), "--mount", "sh", "-c", script, "sh"]
     assert "a VM needs a kernel" in host.refusal()
     host.put(files(release="6.12.0-1", without=["fs/9p/9p"]) | files(release="6.13.0-1", without=["fs/ext4/ext4"]))
