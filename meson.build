@@ -42,6 +42,7 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', l
 
 subdir('src')
 subdir('src/archive')
+subdir('src/disk')
 
 # The programs run from the build directory, and look for each other and the profiles there.
 static_launcher = get_option('static_launcher') and not sanitized
@@ -55,6 +56,7 @@ executable(
 )
 executable('cordon-proxy', proxy_main, dependencies: proxy)
 executable('cordon-archive', archive_main, dependencies: archive)
+executable('cordon-disk', disk_sources, dependencies: disk_libraries)
 executable('cordon-diff', diff_main, dependencies: [core, dependency('libgit2')])
 
 # Init is static, because it must start in a root file system that may have no C library, or a hostile one.

@@ -12,3 +12,5 @@ foreach name : ['escape', 'gitconfig', 'hello', 'http', 'policy', 'rules', 'secc
 endforeach
 
 executable('kernel-driver', 'e2e/kernel_driver.c', dependencies: core)
+
+executable('drive-salvage', 'drivers/salvage.c', dependencies: core)

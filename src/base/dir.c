@@ -133,6 +133,7 @@ enum {
 struct removal {
     int top;
     unsigned moved;
+    int (*unlock)(int dir, const char *name);
 };
 
 static int move_to_top(struct removal *removal, int dir, const char *name)
@@ -169,7 +170,7 @@ static int remove_entry(struct removal *removal, int dir, const char *name, bool
     if (errno != ENOTEMPTY && errno != EEXIST)
         return -1;
 
-    if (fchmodat(dir, name, 0700, 0) < 0)
+    if (removal->unlock(dir, name) < 0)
         return -1;
     if (depth > DEEPEST_REMOVAL)
         return move_to_top(removal, dir, name);
@@ -187,8 +188,18 @@ static int remove_entry(struct removal *removal, int dir, const char *name, bool
     return unlinkat(dir, name, AT_REMOVEDIR) < 0 && errno != ENOENT ? -1 : 0;
 }
 
+int remove_tree_with(int dir, const char *name, int (*unlock)(int dir, const char *name))
+{
+    struct removal removal = {.top = -1, .unlock = unlock};
+    return remove_entry(&removal, dir, name, true, 0);
+}
+
+static int unlock_by_name(int dir, const char *name)
+{
+    return fchmodat(dir, name, 0700, 0);
+}
+
 int remove_tree(int dir, const char *name)
 {
-    struct removal removal = {.top = -1};
-    return remove_entry(&removal, dir, name, true, 0);
+    return remove_tree_with(dir, name, unlock_by_name);
 }

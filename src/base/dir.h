@@ -36,3 +36,5 @@ int make_path(const char *path, mode_t mode);
  * It is no error if there is nothing by that name.
  */
 int remove_tree(int dir, const char *name);
+/* The same, for a process that may not change modes by name: `unlock` opens a directory to its owner. */
+int remove_tree_with(int dir, const char *name, int (*unlock)(int dir, const char *name));

@@ -15,6 +15,7 @@ enum landlock_access {
     LANDLOCK_WRITE_EXISTING, /* write to files and devices that are there, and create none */
     LANDLOCK_EVERYTHING,     /* except making devices, and reaching sockets made outside */
     LANDLOCK_DATA,           /* the same, except starting programs */
+    LANDLOCK_LAYER,          /* data, and whiteouts, which count as devices */
 };
 
 struct landlock {

@@ -17,6 +17,7 @@ int seccomp_enforce(enum seccomp_profile profile)
         [SECCOMP_NESTING] = {COUNT(filter_nesting), (struct sock_filter *)filter_nesting},
         [SECCOMP_PROXY] = {COUNT(filter_proxy), (struct sock_filter *)filter_proxy},
         [SECCOMP_ARCHIVE] = {COUNT(filter_archive), (struct sock_filter *)filter_archive},
+        [SECCOMP_DISK] = {COUNT(filter_disk), (struct sock_filter *)filter_disk},
         [SECCOMP_COMPUTE] = {COUNT(filter_compute), (struct sock_filter *)filter_compute},
     };
     unsigned long flags = profile <= SECCOMP_NESTING

@@ -8,6 +8,7 @@ enum seccomp_profile {
     SECCOMP_NESTING, /* a sandbox that may make namespaces and mounts of its own */
     SECCOMP_PROXY,
     SECCOMP_ARCHIVE, /* files and directories, and no programs or sockets */
+    SECCOMP_DISK,    /* the same, with renames and what an overlay's layer needs */
     SECCOMP_COMPUTE, /* memory, and the descriptors that it already has */
 };
 

@@ -12,6 +12,8 @@
     "openat2 newfstatat getdents64 readlinkat mkdirat symlinkat linkat unlinkat ftruncate fchmod " \
     "utimensat sendmsg recvmsg poll ppoll "
 
+#define DISK_CALLS ARCHIVE_CALLS "openat renameat renameat2 fgetxattr fsetxattr "
+
 #define PROXY_CALLS                                                                                    \
     COMPUTE_CALLS                                                                                      \
     "readv openat newfstatat statx access faccessat getdents64 fcntl pipe2 eventfd2 poll ppoll "       \

@@ -13,6 +13,7 @@
 #include "confine/seccomp_calls.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
@@ -105,6 +106,16 @@ static void proxy_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
     RULE(allow, SCMP_ACT_ALLOW, ioctl, INT_IS(1, FIONBIO));
 }
 
+static void disk_rules(scmp_filter_ctx refuse, scmp_filter_ctx allow)
+{
+    (void)refuse;
+    /* Whiteouts, FIFOs and sockets, and no device. */
+    RULE(allow, SCMP_ACT_ALLOW, mknodat, INT_IS(3, 0));
+    /* libext2fs asks how the disk was opened. */
+    RULE(allow, SCMP_ACT_ALLOW, fcntl, INT_IS(1, F_GETFD));
+    RULE(allow, SCMP_ACT_ALLOW, fcntl, INT_IS(1, F_GETFL));
+}
+
 enum {
     MOST_CALLS = 1024
 };
@@ -187,7 +198,7 @@ int main(void)
     } profiles[] = {
         {"sandbox", SANDBOX_CALLS, sandbox_rules}, {"nesting", NESTING_CALLS, nesting_rules},
         {"proxy", PROXY_CALLS, proxy_rules},       {"compute", COMPUTE_CALLS, NULL},
-        {"archive", ARCHIVE_CALLS, NULL},
+        {"archive", ARCHIVE_CALLS, NULL},          {"disk", DISK_CALLS, disk_rules},
     };
     check(seccomp_api_set(5), "API level"); /* whatever the kernel that builds this can do */
     FOR_EACH (profile, profiles) {

@@ -1,0 +1,72 @@
+/* cordon-disk: takes a guest's changes off its disk, in a process that can reach only where they go. */
+#include "base/fd.h"
+#include "confine/landlock.h"
+#include "confine/privilege.h"
+#include "confine/seccomp.h"
+#include "disk/merge.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+
+static int lower_limit(int resource, rlim_t most)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) < 0 ||
+        (limit.rlim_max > most && setrlimit(resource, &(struct rlimit){most, most}) < 0))
+        return fail_errno("cannot bound the resources of a helper");
+    return 0;
+}
+
+static int bound_resources(const struct disk_request *request)
+{
+#ifndef __SANITIZE_ADDRESS__ /* which reserves terabytes */
+    if (lower_limit(RLIMIT_AS, request->most_memory) < 0)
+        return -1;
+#endif
+    return lower_limit(RLIMIT_CPU, request->most_seconds);
+}
+
+static int confine(const struct disk_request *request)
+{
+    pid_t parent = getppid();
+    bool changes_user = request->owner != (uid_t)-1 && request->owner != geteuid();
+    if ((changes_user && privilege_become(request->owner, request->owner) < 0) ||
+        privilege_become_helper() < 0)
+        return -1;
+    if (getppid() != parent)
+        return fail("the parent process has gone");
+    umask(0);
+    signal(SIGXFSZ, SIG_IGN);
+    struct landlock ruleset;
+    if (bound_resources(request) < 0 || landlock_start(&ruleset, true) < 0)
+        return -1;
+    for (uint32_t i = 0; i < request->count; i++)
+        if (landlock_allow_fd(&ruleset, DISK_FD_FIRST_PART + (int)i, LANDLOCK_LAYER) < 0)
+            return -1;
+    return landlock_enforce(&ruleset) < 0 ? -1 : seccomp_enforce(SECCOMP_DISK);
+}
+
+static int serve(void)
+{
+    AUTO_MESSAGE struct message message = {0};
+    struct disk_request request;
+    if (message_expect(DISK_FD_CHANNEL, DISK_REQUEST, 0, &message) < 0)
+        return -1;
+    memcpy(&request, message.body, sizeof request);
+    if (confine(&request) < 0)
+        return -1;
+    if (message_send(DISK_FD_CHANNEL, DISK_CONFINED, 0) < 0)
+        return fail_errno("cannot answer");
+    int losses = merge_disk(&request);
+    if (losses < 0)
+        return -1;
+    return message_send(DISK_FD_CHANNEL, DISK_DONE, losses) < 0 ? fail_errno("cannot answer") : 0;
+}
+
+int main(void)
+{
+    if (serve() == 0)
+        _exit(0);
+    message_send_error(DISK_FD_CHANNEL);
+    _exit(STATUS_ERROR);
+}
