@@ -165,6 +165,7 @@ core_sources = shared_sources + files(
   'vm/kernel.c',
   'vm/kernel_source.c',
   'vm/machine.c',
+  'vm/salvage.c',
   'vm/shelf.c',
   'workspace/capture.c',
   'workspace/changeset.c',
