@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-static const struct option_row options[] = {OPTION_JSON, OPTIONS_END};
+static const struct option_row options[] = {{"vm", NULL, "Boot a virtual machine too", false}, OPTION_JSON, OPTIONS_END};
 
 static void print_check(const json_t *check)
 {
@@ -22,7 +22,7 @@ static void print_check(const json_t *check)
 static int doctor(const struct arguments *arguments)
 {
     json_t *checks = json_array();
-    bool ready = readiness_check(checks);
+    bool ready = readiness_check(checks, argument(arguments, "vm") != NULL);
     json_auto_t *report = json_pack("{s:b, s:o}", "ready", ready, "checks", checks);
     if (argument(arguments, "json")) {
         json_print(report);

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "run/gc.h"
+#include "vm/cache.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -64,6 +65,9 @@ static int gc(const struct arguments *arguments)
     }
     if (!dry && gc_remove(&state, &plan.removable) < 0)
         return -1;
+    AUTO_FREE char *cache = dry ? NULL : cache_locate(state.path);
+    if (cache)
+        cache_trim(cache, age);
     report(&plan, arguments);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "diff/protocol.h"
 #include "run/halt.h"
 #include "run/run.h"
+#include "vm/kernel_source.h"
 #include "snapshot/archive.h"
 
 #include <sys/utsname.h>
@@ -18,6 +19,7 @@ enum {
 };
 
 static struct buf trial_record;
+static bool tries_vm;
 
 static int check_kernel(struct buf *detail)
 {
@@ -54,16 +56,18 @@ static int check_state(struct buf *detail)
 }
 
 /* Runs cordon itself, and takes what it printed as the error if it fails. */
-static int run_probe(const char *project, const char *state)
+static int run_probe(const char *project, const char *state, const char *cache)
 {
+    AUTO_FREE char *kept = xformat("CORDON_CACHE_DIR=%s", cache ?: "");
+    AUTO_FREE char *kernel = xformat("CORDON_KERNEL=%s", env_value("CORDON_KERNEL") ?: "");
     AUTO_FREE char *setting = xformat("CORDON_STATE_DIR=%s", state);
     char *const argv[] = {"cordon",        "run",     "--quiet", "--record", "../record", "--limit",
-                          "wall_time=30s", "/bin/sh", "-c",      ": >probe", NULL};
+                          "wall_time=30s", "--isolation", cache ? "vm" : "container", "/bin/sh", "-c",      ": >probe", NULL};
     AUTO_CLOSE int output = message_attachment("", 0);
     struct process child;
     struct spawn spawn = {.program = own_program(),
                           .argv = argv,
-                          .envp = (char *[]){setting, NULL},
+                          .envp = (char *[]){setting, kept, kernel, NULL},
                           .fds = (int[]){-1, output, output},
                           .fd_count = 3,
                           .directory = project};
@@ -85,11 +89,14 @@ static int run_probe(const char *project, const char *state)
 }
 
 /* The only sure test is a real run. It gets a project and a state of its own, on the real state's disk. */
-static int check_sandbox(struct buf *detail)
+static int try_run(bool in_vm, struct buf *trial)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
     if (state_open(&state) < 0)
         return fail("cannot be tried without a state directory");
+    AUTO_FREE char *cache = in_vm ? cache_locate(state.path) : NULL;
+    if (in_vm && !cache)
+        return -1;
     AUTO_FREE char *scratch = path_join(state.path, "doctor-XXXXXX");
     if (!mkdtemp(scratch))
         return fail_errno("cannot write in %s", state.path);
@@ -99,12 +106,50 @@ static int check_sandbox(struct buf *detail)
     AUTO_FREE char *marker = path_join(project, ".git");
     int result = mkdir(project, 0755) < 0 || create_file(AT_FDCWD, marker, 0644, "", 0) < 0
                      ? fail_errno("cannot make %s", project)
-                     : run_probe(project, inner_state);
+                     : run_probe(project, inner_state, cache);
     AUTO_FREE char *record = path_join(scratch, "record");
-    read_file(AT_FDCWD, record, &trial_record, 1 << 20);
+    read_file(AT_FDCWD, record, trial, 1 << 20);
     remove_tree(AT_FDCWD, scratch);
-    buf_puts(detail, "a trial run worked, with namespaces, an overlay, seccomp and Landlock");
     return result;
+}
+
+static int check_sandbox(struct buf *detail)
+{
+    buf_puts(detail, "a trial run worked, with namespaces, an overlay, seccomp and Landlock");
+    return try_run(false, &trial_record);
+}
+
+static int explain_emulation(void)
+{
+    int reason = access("/dev/kvm", R_OK | W_OK) < 0 ? errno : 0;
+    fail("VMs are emulated, which is slow and which a poc role refuses without --allow-emulation: %s",
+         reason == ENOENT ? "there is no /dev/kvm" : reason ? "you may not use /dev/kvm" : "/dev/kvm opens, but no guest booted on it");
+    if (reason == ENOENT)
+        fail_remedy("Turn on virtualisation in the firmware, or nested virtualisation for this machine, and load kvm_intel or kvm_amd.");
+    else if (reason)
+        fail_remedy("Join its group, and log in again: sudo usermod -aG kvm $USER");
+    else
+        fail_remedy("This is usual inside some virtual machines. cordon tries again after a reboot, or if you remove the file 'accelerator' in its cache.");
+    return NOTED;
+}
+
+/* A host without VMs is still ready for containers. Booting one takes seconds, so it is asked for. */
+static int check_vm(struct buf *detail)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_KERNEL_SOURCES struct kernel_sources sources = {0};
+    if (machine_check_programs() < 0 || kernel_sources_find(&sources) < 0)
+        return tries_vm ? FAILED : NOTED;
+    if (!tries_vm) {
+        buf_puts(detail, "QEMU and a kernel are there; 'cordon doctor --vm' boots one");
+        return access("/dev/kvm", R_OK | W_OK) < 0 ? explain_emulation() : 0;
+    }
+    if (try_run(true, &text) < 0)
+        return FAILED;
+    json_auto_t *record = json_parse_object(buf_text(&text), text.length);
+    buf_printf(detail, "a trial run worked, on KVM, with Linux %s",
+               json_get_text_or_empty(json_object_get(json_object_get(record, "vm"), "kernel"), "release"));
+    return streq(json_get_text_or_empty(record, "accelerator"), "kvm") ? 0 : explain_emulation();
 }
 
 static int check_limits(struct buf *detail)
@@ -142,7 +187,7 @@ static int check_keys(struct buf *detail)
     return NOTED;
 }
 
-bool readiness_check(json_t *checks)
+bool readiness_check(json_t *checks, bool with_vm)
 {
     static const struct {
         const char *name;
@@ -150,9 +195,10 @@ bool readiness_check(json_t *checks)
     } rows[] = {
         {"kernel", check_kernel},   {"programs", check_programs}, {"state", check_state},
         {"sandbox", check_sandbox}, {"limits", check_limits},     {"halt", check_halt},
-        {"keys", check_keys},
+        {"keys", check_keys}, {"vm", check_vm},
     };
     bool ready = true;
+    tries_vm = with_vm;
     FOR_EACH (row, rows) {
         AUTO_BUF struct buf detail = {0};
         int result = row->check(&detail);

@@ -4,4 +4,4 @@
 #include "base/json.h"
 
 /* Appends {name, status, detail, remedy} for each check. A status is "ok", "note" or "fail". */
-bool readiness_check(json_t *checks);
+bool readiness_check(json_t *checks, bool with_vm);

@@ -5,4 +5,10 @@ endforeach
 foreach name : ['entry', 'kernel', 'packages']
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: archive, link_args: '-fsanitize=fuzzer')
 endforeach
+fuzzers += executable(
+  'fuzz-channel',
+  ['channel.c', session_source, channel_sources],
+  dependencies: core,
+  link_args: '-fsanitize=fuzzer',
+)
 alias_target('fuzzers', fuzzers)

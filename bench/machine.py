@@ -1,0 +1,74 @@
+"""The VM tier: warm starts, memory, and many starts."""
+
+import json
+import re
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import Result, World, ms
+
+STARTS, AT_ONCE = 200, 10
+
+
+def in_vm(world: World, *command: str) -> list[str]:
+    return [world.cordon, "run", "--isolation", "vm", "--limit", "wall_time=120s", "--", *command]
+
+
+def warmed(world: World) -> Path:
+    project = world.root / "guests"
+    if not project.exists():
+        world.repository(project.name)
+        world.run(in_vm(world, "/bin/true"), project)
+    return project
+
+
+def vm_start(world: World) -> Iterator[Result]:
+    project, command = warmed(world), in_vm(world, "/bin/true")
+    accelerator = json.loads(world.run([world.cordon, "show", "--json"], project))["accelerator"]
+    forget = f"rm -rf {world.root}/state/cache/guests"
+    (cold,) = world.medians([(project, ["sh", "-c", f'{forget}; exec "$@"', "sh", *command])], 3, 1)
+    runsc = ["runsc", *([] if world.uid == 0 else ["--rootless"]), f"--root={world.root}/runsc", "--network=none"]
+    warm, peer = world.medians([(project, command), (project, [*runsc, "do", "/bin/true"])], 3, 5)
+    yield Result(f"warm VM ({accelerator}) / cold boot", f"{ms(warm)} / {ms(cold)}", warm / cold, 0.2)
+    yield Result(f"warm VM ({accelerator}) / runsc", f"{ms(warm)} / {ms(peer)}", warm / peer, 3)
+
+
+def family(pid: int) -> Iterator[int]:
+    yield pid
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        for child in (task / "children").read_text().split():
+            yield from family(int(child))
+
+
+def vm_memory(world: World) -> Iterator[Result]:
+    """All of the run's processes, less the mapping that is the guest's memory."""
+    command = in_vm(world, "sh", "-c", "echo ready; read line")
+    process = world.start(
+        command, warmed(world), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    assert process.stdout and process.stdout.readline()
+    own = guest = 0
+    for pid in family(process.pid):
+        for header, size in re.findall(
+            r"^([0-9a-f]+-.*)\n(?:.*\n)+?Rss: +(\d+)", Path(f"/proc/{pid}/smaps").read_text(), re.M
+        ):
+            own, guest = (own, guest + int(size)) if header.endswith("/memory") else (own + int(size), guest)
+    process.communicate("\n")
+    yield Result("resident beyond the guest's memory", f"guest {guest * 1024 / 1e6:.0f} MB", own * 1024 / 1e6, 100, " MB")
+
+
+def vm_many(world: World) -> Iterator[Result]:
+    project, began = warmed(world), time.monotonic()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    failures = sum(world.start(in_vm(world, "/bin/true"), project, **quiet).wait() != 0 for _ in range(STARTS))
+    yield Result(f"failures in {STARTS} starts in a row", f"{time.monotonic() - began:.0f} s", failures, 0, "")
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    runs = [world.start(in_vm(world, "sh", "-c", "echo ready; read line"), project, **pipes) for _ in range(AT_ONCE)]
+    up = sum(bool(run.stdout and run.stdout.readline()) for run in runs)
+    for run in runs:
+        run.communicate("\n")
+    failures = max(AT_ONCE - up, sum(run.returncode != 0 for run in runs))
+    yield Result(f"failures among {AT_ONCE} VMs at once", "", failures, 0, "")
