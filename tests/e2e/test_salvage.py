@@ -130,7 +130,7 @@ def test_every_kind_of_entry_is_kept_and_then_left_alone(site):
             os.pwrite(file.fileno(), b"data", index << 20)
     os.link(site.source / "large", site.source / "fixed/twin")
     os.symlink("/short", site.source / "short")
-    os.symlink("long" * 100, site.source / "long")
+    os.symlink("long/" * 80, site.source / "long")
     os.mkfifo(site.source / "fifo")
     os.mknod(site.source / "socket", stat.S_IFSOCK | 0o600)
     site.format(
@@ -153,7 +153,7 @@ def test_every_kind_of_entry_is_kept_and_then_left_alone(site):
     assert [stat.S_IMODE((to / name).stat().st_mode) for name in ("tool", "fixed", ".")] == [0o751, 0o555, 0o750]
     assert (to / "tool").stat().st_mtime_ns == (1000 + 2**32) * 10**9 + 123456789
     assert (to / "tool").stat().st_uid == site.owner and not os.listxattr(to / "tool")
-    assert (os.readlink(to / "short"), os.readlink(to / "long")) == ("/short", "long" * 100)
+    assert (os.readlink(to / "short"), os.readlink(to / "long")) == ("/short", "long/" * 80)
     assert (to / "fifo").is_fifo() and (to / "socket").is_socket() and (to / "gone").is_char_device()
     assert (to / "sparse").stat().st_size == 1 << 40 and (to / "sparse").stat().st_blocks < 200
     with open(to / "sparse", "rb") as file:
@@ -327,7 +327,7 @@ def test_random_damage_changes_nothing_outside(user_site):
     spans += [(site.block_of(name) * BLOCK, 110) for name in ("/", ".", ".", "a", "c")]
     site.give()
     before, names, chance = stamps(outside), set(os.listdir(site.root)), random.Random(2)
-    for _ in range(int(os.environ.get("SALVAGE_ROUNDS", 200))):
+    for _ in range(200):
         offsets = [start + chance.randrange(length) for start, length in chance.choices(spans, k=6)]
         for offset in offsets:
             site.patch(offset, bytes([chance.choice([0, 1, 2, 0x2E, 0x2F, 0xFF, chance.randrange(256)])]))
