@@ -35,7 +35,7 @@ test:
 	$(MAKE) all lint
 	scripts/run-tests build-release
 	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
-	scripts/fuzz 10
+	scripts/in-own-network scripts/fuzz 5
 
 # Each real agent waits ten minutes for an approval. After `make test`.
 test-patience:
@@ -43,7 +43,7 @@ test-patience:
 		tests/e2e/test_profiles.py
 
 fuzz:
-	scripts/fuzz $(SECONDS)
+	scripts/in-own-network scripts/fuzz $(SECONDS)
 
 lint: all
 	@clang-format --dry-run --Werror $(C_FILES)

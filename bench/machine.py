@@ -56,7 +56,9 @@ def vm_memory(world: World) -> Iterator[Result]:
         ):
             own, guest = (own, guest + int(size)) if header.endswith("/memory") else (own + int(size), guest)
     process.communicate("\n")
-    yield Result("resident beyond the guest's memory", f"guest {guest * 1024 / 1e6:.0f} MB", own * 1024 / 1e6, 100, " MB")
+    yield Result(
+        "resident beyond the guest's memory", f"guest {guest * 1024 / 1e6:.0f} MB", own * 1024 / 1e6, 100, " MB"
+    )
 
 
 def vm_many(world: World) -> Iterator[Result]:

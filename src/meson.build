@@ -270,14 +270,15 @@ cli_sources = files(
   'cli/trust.c',
   'cli/verify.c',
 )
-init_sources = shared_sources + files(
+init_parts = files(
   'init/crew.c',
   'init/job.c',
-  'init/main.c',
+  'init/serve.c',
   'init/probe.c',
   'init/scribe.c',
   'init/spawn.c',
 )
+init_sources = shared_sources + init_parts + files('init/main.c')
 proxy_main = files('proxy/main.c')
 diff_main = files('diff/main.c')
 
@@ -291,5 +292,5 @@ channel_library = static_library(
 )
 session_source = files('bridge/session.c')
 bridge_sources = session_source + files('bridge/main.c', 'bridge/make.c', 'bridge/monitor.c', 'bridge/qemu.c')
-guest_sources = files('guest/boot.c', 'guest/copy.c', 'guest/enter.c', 'guest/main.c', 'guest/usage.c')
+guest_sources = init_parts + files('guest/boot.c', 'guest/copy.c', 'guest/enter.c', 'guest/main.c', 'guest/usage.c')
 preload_source = files('bridge/preload.c')

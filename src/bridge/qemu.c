@@ -76,7 +76,8 @@ static void add_machine(struct strv *argv, const struct vm_plan *plan, bool boot
                : xformat(" tsc_early_khz=%ju tsc=reliable mitigations=off", (uintmax_t)counter_khz());
     add(argv, "-append",
         "console=hvc0 quiet panic=-1 reboot=t pci=off no_timer_check cryptomgr.notests swiotlb=noforce "
-        "nowatchdog audit=0 init_on_alloc=0 lsm=landlock,yama i8042.noaux i8042.nokbd%s",
+        "initcall_blacklist=cmos_init nowatchdog audit=0 init_on_alloc=0 lsm=landlock,yama i8042.noaux "
+        "i8042.nokbd%s",
         emulated);
 }
 

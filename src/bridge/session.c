@@ -58,7 +58,9 @@ static int send_to_guest(struct link *link, uint16_t channel, struct message *me
         if (lane < 0)
             return -1;
         parcel.fds[i].lane = (uint16_t)lane;
-        parcel.fds[i].kind = (uint16_t)(here == LANE_LENDER ? LANE_BORROWER : here == LANE_SINK ? LANE_SOURCE : here);
+        parcel.fds[i].kind = (uint16_t)(here == LANE_LENDER ? LANE_BORROWER
+                                        : here == LANE_SINK ? LANE_SOURCE
+                                                            : here);
     }
     link_send_parcel(link, channel, &parcel, message);
     return 0;

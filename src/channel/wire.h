@@ -18,7 +18,8 @@ enum frame_type {
     FRAME_MESSAGE, /* a struct parcel, and the body of a message of init/protocol.h */
 
     /* To the guest. */
-    FRAME_SETUP,      /* first: a struct guest_setup; then pairs of strings: a link and its target, or a shared path and "" */
+    FRAME_SETUP, /* first: a struct guest_setup; then pairs of strings: a link and its target, or a shared
+                    path and "" */
     FRAME_ATTACHMENT, /* part of the next parcel's attachment */
     FRAME_SIZE,       /* a terminal's struct winsize */
     FRAME_FINISH,     /* kill everything, and write out the disk */
@@ -82,8 +83,9 @@ struct guest_setup {
 /* The serial numbers of its disks, and the tag of its share. */
 #define DRIVE_DISK "disk"
 #define DRIVE_WORKSPACE "workspace" /* tree/ and git/ */
-#define DRIVE_EXTRAS "extras" /* home/, out/, in/, notes/ and skeleton/, which lies over a snapshot's root \
-                               */
+#define DRIVE_EXTRAS                                                                      \
+    "extras" /* home/, out/, in/, notes/ and skeleton/, which lies over a snapshot's root \
+              */
 #define DRIVE_SYSTEM "system"
 #define SHARE_TAG "share"
 #define CHANNEL_PORT "1"

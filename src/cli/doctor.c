@@ -4,7 +4,8 @@
 
 #include <stdio.h>
 
-static const struct option_row options[] = {{"vm", NULL, "Boot a virtual machine too", false}, OPTION_JSON, OPTIONS_END};
+static const struct option_row options[] = {
+    {"vm", NULL, "Boot a virtual machine too", false}, OPTION_JSON, OPTIONS_END};
 
 static void print_check(const json_t *check)
 {

@@ -46,7 +46,8 @@ static int run(const struct arguments *arguments)
                            " a section such as: environment: {setup: [make], test: [make test]}");
     }
     const char *isolation = argument(arguments, "isolation");
-    if (isolation && role_choose(&preparation.policy.environment.role, CHOICE_ISOLATION, isolation, "--isolation") < 0)
+    if (isolation &&
+        role_choose(&preparation.policy.environment.role, CHOICE_ISOLATION, isolation, "--isolation") < 0)
         return -1;
     preparation.project = project.path;
     json_auto_t *report = prepare(&preparation);

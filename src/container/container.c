@@ -43,7 +43,8 @@ void container_describe_layers(json_t *record, const struct role *role, bool is_
         bool prevents_nesting = streq(*name, "landlock") || streq(*name, "no_inner_namespaces");
         bool prevents_setup = streq(*name, "non_root_user") || streq(*name, "no_capabilities") ||
                               streq(*name, "read_only_system");
-        bool is_dropped = !is_vm && ((prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup));
+        bool is_dropped =
+            !is_vm && ((prevents_nesting && role->choices[CHOICE_NESTED]) || (prevents_setup && is_setup));
         json_array_append_new(is_dropped ? dropped : layers, json_string(*name));
     }
     if (role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ) {

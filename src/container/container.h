@@ -43,7 +43,7 @@ struct container_spec {
     bool has_earlier_changes; /* so the workspace may hold programs that an agent wrote */
     bool is_copy;             /* the workspace is a directory of the stage, and no overlay */
     bool nested, bar_cgroups;
-    bool is_jail; /* of a virtual machine: it becomes cordon-bridge */
+    bool is_jail;                        /* of a virtual machine: it becomes cordon-bridge */
     int cgroup;                          /* to be born in, or -1 */
     uint64_t most_temporary, most_tasks; /* or UNLIMITED */
 };

@@ -108,7 +108,8 @@ static int restrict_files(const struct entry *entry)
         ((!spec->read_only || entry->twin >= 0) && landlock_allow(&ruleset, SANDBOX_WORKSPACE, own) < 0))
         return -1;
     if ((layout_has_git(spec->layout) && landlock_allow(&ruleset, SANDBOX_GIT, own) < 0) ||
-        (spec->layout->is_setup && landlock_allow(&ruleset, "/", own) < 0) || (spec->is_jail && landlock_allow(&ruleset, JAIL_STAGE, LANDLOCK_DATA) < 0) ||
+        (spec->layout->is_setup && landlock_allow(&ruleset, "/", own) < 0) ||
+        (spec->is_jail && landlock_allow(&ruleset, JAIL_STAGE, LANDLOCK_DATA) < 0) ||
         (spec->layout->tree && spec->read_only && allow_snapshots_programs(&ruleset) < 0))
         return -1;
     FOR_EACH (path, writable)

@@ -10,7 +10,7 @@ struct entry {
     bool as_root; /* root started cordon */
     int twin;     /* see INIT_TWIN_FD; -1 until there is one */
     int git_twin; /* likewise */
-    int jail; /* its root, if the sandbox is to be a guest; else -1 */
+    int jail;     /* its root, if the sandbox is to be a guest; else -1 */
 };
 
 /* Only root can lend the host's system to a set-up. */

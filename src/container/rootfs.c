@@ -120,8 +120,11 @@ static int seal(const struct entry *entry)
 {
     const struct container_spec *spec = entry->spec;
     const struct layout *layout = spec->layout;
-    const char *const writable[] = {spec->is_jail ? &JAIL_STAGE[1] : &SANDBOX_OUT[1], spec->is_jail ? "tmp" : layout->is_setup ? "." : &SANDBOX_HOME[1], "proc",
-                                    "dev/pts"};
+    const char *const writable[] = {spec->is_jail ? &JAIL_STAGE[1] : &SANDBOX_OUT[1],
+                                    spec->is_jail      ? "tmp"
+                                    : layout->is_setup ? "."
+                                                       : &SANDBOX_HOME[1],
+                                    "proc", "dev/pts"};
     struct mount_attr sealed = {.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
     if (mount_setattr(AT_FDCWD, ".", AT_RECURSIVE, &sealed, sizeof sealed) < 0)
         return fail_errno("cannot make the system read-only");
@@ -145,7 +148,8 @@ static int seal(const struct entry *entry)
 static int begin_guest(struct entry *entry)
 {
     entry->jail = open(".", O_PATH | O_CLOEXEC);
-    if (mkdir(&JAIL_GUEST[1], 0755) < 0 || chdir(&JAIL_GUEST[1]) < 0 || make_directories(true) < 0 || symlink("/proc/self/mounts", "etc/mtab") < 0)
+    if (mkdir(&JAIL_GUEST[1], 0755) < 0 || chdir(&JAIL_GUEST[1]) < 0 || make_directories(true) < 0 ||
+        symlink("/proc/self/mounts", "etc/mtab") < 0)
         return fail_errno("cannot make the guest's root");
     return 0;
 }
@@ -156,7 +160,8 @@ int rootfs_enter(struct entry *entry)
     if (make_root(entry->spec->most_temporary) < 0 || make_directories(false) < 0 ||
         make_devices(entry->spec->nested) < 0)
         return container_explain_refusal();
-    if ((entry->spec->is_jail && begin_guest(entry) < 0) || (!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) ||
+    if ((entry->spec->is_jail && begin_guest(entry) < 0) ||
+        (!entry->spec->layout->tree && etc_build(entry->spec->gitconfig) < 0) ||
         write_notes(entry->spec->files) < 0 || views_mount(entry) < 0)
         return -1;
     make_links(&entry->spec->layout->links);

@@ -102,7 +102,8 @@ int views_mount(struct entry *entry)
     const struct sources from = {stage, tree};
     if (stage < 0 || (layout->tree && tree < 0))
         return fail_errno("cannot open the %s", stage < 0 ? "run's directory" : "snapshot");
-    if ((layout->tree && pinned_root_mount(entry, stage, tree) < 0) || (entry->jail < 0 && mount_home(layout, &from) < 0) ||
+    if ((layout->tree && pinned_root_mount(entry, stage, tree) < 0) ||
+        (entry->jail < 0 && mount_home(layout, &from) < 0) ||
         mount_from_stage(stage, STAGE_OUT, SANDBOX_OUT) < 0 ||
         (entry->spec->has_inputs && mount_from_stage(stage, STAGE_IN, SANDBOX_IN) < 0))
         return -1;

@@ -7,6 +7,7 @@
 #include "base/dir.h"
 #include "container/layout.h"
 #include "init/protocol.h"
+#include "init/serve.h"
 
 #include <grp.h>
 #include <sys/mount.h>
@@ -108,7 +109,8 @@ static int add_place(const char *path, const char *target)
 static int mount_root(const struct sandbox *sandbox, const struct strv *places)
 {
     const struct guest_setup *setup = sandbox->setup;
-    if (setup->is_setup ? mount_writable(sandbox, "root", setup->has_system ? EXTRAS "/skeleton" : SHARE, setup->has_system ? SYSTEM : NULL, ROOT) < 0
+    if (setup->is_setup ? mount_writable(sandbox, "root", setup->has_system ? EXTRAS "/skeleton" : SHARE,
+                                         setup->has_system ? SYSTEM : NULL, ROOT) < 0
                         : !setup->has_system && bind(SHARE, ROOT) < 0)
         return -1;
     if (!setup->is_setup && setup->has_system &&
@@ -170,31 +172,48 @@ static int mount_all(struct sandbox *sandbox, const struct strv *places)
     return setup->read_only ? make_read_only(sandbox) : 0;
 }
 
-static int enter(struct sandbox *sandbox, const struct strv *places, int channel)
+static int await_setup(int channel, struct guest_setup *setup, struct strv *places)
 {
-    static char *const argv[] = {INIT_PROGRAM, NULL}, *const envp[] = {NULL};
-    int init = open("/" INIT_PROGRAM, O_RDONLY | O_CLOEXEC), null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    sandbox->twins[0] = sandbox->twins[1] = null;
-    if (mount_all(sandbox, places) < 0)
-        return -1;
+    AUTO_MESSAGE struct message message = {0};
+    AUTO_BUF struct buf body = {0};
     if (write_setting(AT_FDCWD, GUEST_CGROUP "/cgroup.procs", "0") < 0 ||
-        write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0 || chdir(ROOT) < 0 ||
-        mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || setsid() < 0 ||
-        setpriority(PRIO_PROCESS, 0, 0) < 0 || setresgid(sandbox->user, sandbox->user, sandbox->user) < 0 ||
-        setresuid(sandbox->user, sandbox->user, sandbox->user) < 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return fail_errno("cannot enter the sandbox");
-    const int kept[] = {null, null, null, channel, sandbox->twins[0], sandbox->twins[1], init};
-    if (keep_only_fds(kept, COUNT(kept)) < 0)
-        return fail_errno("cannot close descriptors");
-    fcntl(COUNT(kept) - 1, F_SETFD, FD_CLOEXEC);
-    execveat(COUNT(kept) - 1, "", argv, envp, AT_EMPTY_PATH);
-    _exit(STATUS_ERROR);
+        write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0 || setsid() < 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || message_send(channel, FRAME_HELLO, 0) < 0)
+        return fail_errno("cannot make the sandbox's first process");
+    if (message_expect(channel, FRAME_SETUP, 1, &message) < 0 ||
+        read_all(message.fds[0], &body, FRAME_MOST_BYTES) < 0)
+        return -1;
+    memcpy(setup, body.data, sizeof *setup);
+    for (size_t at = sizeof *setup; at < body.length; at += strlen(body.data + at) + 1)
+        strv_add(places, body.data + at);
+    return 0;
 }
 
-void guest_enter(const struct guest_setup *setup, const struct strv *places, int channel)
+/* Init is part of this program, since under emulation starting another costs more than all that it then does.
+ */
+static int enter(int channel)
 {
-    enter(&(struct sandbox){setup, setup->is_setup ? 0 : GUEST_USER, {-1, -1}}, places, channel);
+    struct guest_setup setup;
+    AUTO_STRV struct strv places = {0};
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (await_setup(channel, &setup, &places) < 0)
+        return -1;
+    struct sandbox sandbox = {&setup, setup.is_setup ? 0 : GUEST_USER, {null, null}};
+    if (mount_all(&sandbox, &places) < 0)
+        return -1;
+    if (chdir(ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
+        setresgid(sandbox.user, sandbox.user, sandbox.user) < 0 ||
+        setresuid(sandbox.user, sandbox.user, sandbox.user) < 0)
+        return fail_errno("cannot enter the sandbox");
+    const int kept[] = {null, null, null, channel, sandbox.twins[0], sandbox.twins[1]};
+    if (keep_only_fds(kept, COUNT(kept)) < 0)
+        return fail_errno("cannot close descriptors");
+    _exit(init_serve());
+}
+
+void guest_enter(int channel)
+{
+    enter(channel);
     message_send_error(channel);
     _exit(STATUS_ERROR);
 }

@@ -18,8 +18,12 @@ int guest_boot(void);
 const char *guest_drive(const char *serial);
 /* Makes a restored guest unlike the others, and sets its limits. */
 int guest_awake(const struct guest_setup *setup);
-/* Builds the sandbox's file system and becomes its init, or else reports on `channel`. */
-_Noreturn void guest_enter(const struct guest_setup *setup, const struct strv *places, int channel);
+/*
+ * In the process that is to be the sandbox's init, which is made before the guest is saved. It waits on
+ * `channel` for a FRAME_SETUP, whose body is attached, and builds the file system. It reports a failure
+ * there.
+ */
+_Noreturn void guest_enter(int channel);
 /* Copies a directory of the workspace image. */
 int guest_copy(const char *from, const char *to, unsigned owner);
 

@@ -19,6 +19,7 @@
 static struct {
     struct guest_setup setup;
     struct process init;
+    int channel; /* to it */
     struct pollfd listeners[GUEST_MOST_PORTS];
     struct buf attachment;
     uint64_t next_report;
@@ -33,26 +34,32 @@ static void report_usage(struct link *link)
 
 static int start(struct link *link, const char *body, size_t length)
 {
-    AUTO_STRV struct strv places = {0};
-    int ends[2];
+    AUTO_CLOSE int setup = message_attachment(body, length);
     memcpy(&guest.setup, body, sizeof guest.setup);
-    for (size_t at = sizeof guest.setup; at < length; at += strlen(body + at) + 1)
-        strv_add(&places, body + at);
+    if (message_send_fds(guest.channel, FRAME_SETUP, 0, &setup, 1) < 0)
+        return fail_errno("cannot start the sandbox");
+    /* The command comes by way of this process, and so only after all of this. */
     if (guest_awake(&guest.setup) < 0)
         return -1;
     for (size_t i = 0; i < GUEST_MOST_PORTS && guest.setup.ports[i]; i++)
         if ((guest.listeners[i].fd = port_listen(guest.setup.ports[i])) < 0)
             return -1;
-    int side = message_pair(ends) < 0 ? -1 : process_clone(&guest.init, CLONE_NEWPID, -1);
-    if (side == 0) {
-        signal(SIGPIPE, SIG_DFL);
-        guest_enter(&guest.setup, &places, ends[1]);
-    }
-    if (side < 0)
-        return fail_errno("cannot start the sandbox");
-    close(ends[1]);
     guest.next_report = clock_now() + TICK;
-    return link_accept(link, MAIN_LANE, LANE_CHANNEL, ends[0]);
+    return link_accept(link, MAIN_LANE, LANE_CHANNEL, guest.channel);
+}
+
+static int make_init(void)
+{
+    int ends[2];
+    AUTO_MESSAGE struct message hello = {0};
+    int side = message_pair(ends) < 0 ? -1 : process_clone(&guest.init, CLONE_NEWPID, -1);
+    if (side == 0)
+        guest_enter(ends[1]);
+    if (side < 0)
+        return fail_errno("cannot make the sandbox's first process");
+    close(ends[1]);
+    guest.channel = ends[0];
+    return message_expect(guest.channel, FRAME_HELLO, 0, &hello);
 }
 
 /* Returns the end that init is to have. */
@@ -163,10 +170,10 @@ static void report_modes(struct link *link)
 static int serve(void)
 {
     static struct link link = {.on_frame = on_frame, .on_channel = on_channel};
+    if ((link.fd = guest_boot()) < 0 || make_init() < 0)
+        return -1;
     signal(SIGPIPE, SIG_IGN);
     setpriority(PRIO_PROCESS, 0, -20);
-    if ((link.fd = guest_boot()) < 0)
-        return -1;
     FOR_EACH (listener, guest.listeners)
         *listener = (struct pollfd){.fd = -1, .events = POLLIN};
     link_send(&link, FRAME_HELLO, 0, NULL, 0);

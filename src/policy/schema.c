@@ -85,8 +85,9 @@ static int read_roles(const struct node *value, void *target)
         if (check_name(name, "role") < 0 || check_not_a_slip(name) < 0 || read_role(fields, role) < 0 ||
             (!is_ceiling && check_not_lowered(fields, role) < 0))
             return -1;
-        policy->environment.has_vm_roles |= !is_ceiling && (needs_vm(fields, role) || streq(name->text, "validation") ||
-                                                            (streq(name->text, "patching") && !node_member(fields, "isolation")));
+        policy->environment.has_vm_roles |=
+            !is_ceiling && (needs_vm(fields, role) || streq(name->text, "validation") ||
+                            (streq(name->text, "patching") && !node_member(fields, "isolation")));
         if (!is_ceiling)
             strv_add(&policy->roles, name->text);
         STRV_FOR_EACH (pattern, &role->hide)

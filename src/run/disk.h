@@ -15,7 +15,7 @@ struct disk_meter {
     int run;       /* the run's directory */
     int proc, tmp; /* the sandbox's, or -1 */
     uint64_t free_at_start, free_at_walk, reserve;
-    uint64_t given; /* what a guest's drives held when it started */
+    uint64_t given;     /* what a guest's drives held when it started */
     uint64_t on_disk;   /* at the last walk */
     uint64_t temporary; /* in the tmpfs */
     uint64_t anonymous; /* in memory files, which count as memory only */

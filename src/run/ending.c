@@ -1,4 +1,5 @@
-/* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. At a limit or a signal, a guest first gets a moment to write out its disk. */
+/* What decides a run's outcome. The first cause to be noticed stands, and the sandbox is killed at once. At a
+ * limit or a signal, a guest first gets a moment to write out its disk. */
 #include "run/run.h"
 
 #include "base/clock.h"

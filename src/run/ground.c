@@ -122,7 +122,8 @@ static int separate_host(const struct run *run)
         AUTO_FREE char *made = xformat(LAYER_ROOT "%s", view->path);
         AUTO_CLOSE int from = view->kind == VIEW_SYSTEM ? open_parent(system, made, &name) : -1;
         AUTO_CLOSE int changed = from < 0 ? -1 : open_beneath(from, name, O_PATH | O_DIRECTORY);
-        AUTO_FREE char *parent = xformat(LAYER_HOST "%.*s", (int)(path_name(view->path) - view->path), view->path);
+        AUTO_FREE char *parent =
+            xformat(LAYER_HOST "%.*s", (int)(path_name(view->path) - view->path), view->path);
         AUTO_CLOSE int to = changed < 0 ? -1 : make_owned(system, parent, run->container.owner);
         if (changed >= 0 && (to < 0 || renameat(from, name, to, name) < 0))
             return fail_errno("cannot keep what the step made in %s", view->path);

@@ -45,7 +45,8 @@ static int prepare_stage(struct run *run, int project)
         return -1;
     uid_t owner = run->container.owner;
     const struct layout *layout = &run->sight.layout;
-    const char *const places[] = {layout->has_home ? STAGE_SYSTEM : NULL, run->options->ground.is_setup ? STAGE_SYSTEM "/" LAYER_ROOT : NULL,
+    const char *const places[] = {layout->has_home ? STAGE_SYSTEM : NULL,
+                                  run->options->ground.is_setup ? STAGE_SYSTEM "/" LAYER_ROOT : NULL,
                                   run->guest.is_wanted ? STAGE_VM : NULL};
     FOR_EACH (place, places) {
         AUTO_CLOSE int made = *place ? make_owned(run->record.dir, *place, owner) : -1;
@@ -147,7 +148,8 @@ static int hand_over_view(struct run *run, size_t index, struct strv *linked_tre
     if (container_send_view(&run->container, tree, masked) < 0)
         return -1;
     if (run->guest.is_wanted && view->kind >= VIEW_GIT)
-        fingerprint_add(&run->guest.workspace, root, &mask, view->kind == VIEW_WORKSPACE && run->options->ground.tree ? &unpinned_names : NULL);
+        fingerprint_add(&run->guest.workspace, root, &mask,
+                        view->kind == VIEW_WORKSPACE && run->options->ground.tree ? &unpinned_names : NULL);
     const struct mask *secret = run->options->ground.tree ? &noted : &mask;
     if (view->kind == VIEW_WORKSPACE && !mask_is_empty(secret))
         note_hidden(run, secret, root);

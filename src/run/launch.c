@@ -227,7 +227,9 @@ static int commit_to_start(struct run *run)
     json_object_set_new(json, "enforced_by", limits_enforcers(&run->limits, &run->cgroup));
     testbed_amend_record(run, json);
     if (run->guest.is_wanted)
-        json_object_update_existing_new(json_object_get(json, "enforced_by"), json_pack("{s:s, s:s}", "memory", "the guest's size", "processes", "the guest"));
+        json_object_update_existing_new(
+            json_object_get(json, "enforced_by"),
+            json_pack("{s:s, s:s}", "memory", "the guest's size", "processes", "the guest"));
     record_set_outcome(&run->record, OUTCOME_RUNNING);
     json_t *fields =
         json_pack("{s:O, s:O, s:O, s:O}", "layers", json_object_get(json, "layers"), "layers_dropped",

@@ -227,15 +227,18 @@ void meter_restart(struct meter *meter)
     meter_attach(meter, meter->disk.proc, meter->disk.tmp);
 }
 
-enum limit meter_hear_guest(struct meter *meter, const struct guest_usage *usage, const struct amounts *limits)
+enum limit meter_hear_guest(struct meter *meter, const struct guest_usage *usage,
+                            const struct amounts *limits)
 {
     const struct {
         enum limit limit;
         uint64_t now, peak;
         bool is_reached;
     } figures[] = {
-        {LIMIT_PROCESSES, usage->processes, MAX(usage->processes, usage->peak_processes), usage->out_of_processes},
-        {LIMIT_DISK, MAX(usage->disk, meter->current.of[LIMIT_DISK]), usage->disk, usage->disk > limits->of[LIMIT_DISK]},
+        {LIMIT_PROCESSES, usage->processes, MAX(usage->processes, usage->peak_processes),
+         usage->out_of_processes},
+        {LIMIT_DISK, MAX(usage->disk, meter->current.of[LIMIT_DISK]), usage->disk,
+         usage->disk > limits->of[LIMIT_DISK]},
         {LIMIT_MEMORY, usage->memory, MAX(usage->memory, usage->peak_memory), usage->out_of_memory},
     };
     const uint64_t most = (uint64_t)1 << 50;

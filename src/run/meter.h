@@ -23,7 +23,8 @@ struct meter {
     bool was_away; /* the supervisor went a long time without sampling */
     uint64_t next_processes, next_disk;
 
-    /* In a guest's jail, the memory and the processes that are sampled are QEMU's. They are bounded, and not shown. */
+    /* In a guest's jail, the memory and the processes that are sampled are QEMU's. They are bounded, and not
+     * shown. */
     bool is_jails;
     struct amounts jail;
     uint64_t cpu_at_start;
@@ -52,7 +53,8 @@ void meter_count(struct meter *meter, enum limit limit, uint64_t now);
 /* These return the limit that has been reached, or NO_LIMIT_REACHED. */
 enum limit meter_sample(struct meter *meter);
 /* The guest may lie, so this only adds to what the host measures. `limits` are the run's. */
-enum limit meter_hear_guest(struct meter *meter, const struct guest_usage *usage, const struct amounts *limits);
+enum limit meter_hear_guest(struct meter *meter, const struct guest_usage *usage,
+                            const struct amounts *limits);
 /* For a request to allocate `bytes` at once. */
 enum limit meter_allow_allocation(struct meter *meter, uint64_t bytes);
 /* Once nothing runs. `last` is what init reported, or NULL. */

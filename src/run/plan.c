@@ -215,7 +215,8 @@ int run_plan(struct run *run)
                                 .ground = &options->ground};
     run->gateway.routes.downloads = options->downloads;
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
-        sight_plan(&run->sight, &options->command, &run->job.env) < 0 || (run->guest.is_wanted && guest_plan(run) < 0))
+        sight_plan(&run->sight, &options->command, &run->job.env) < 0 ||
+        (run->guest.is_wanted && guest_plan(run) < 0))
         return -1;
     return plan_environment(run) < 0 ? -1 : testbed_plan(run);
 }

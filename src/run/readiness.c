@@ -7,8 +7,8 @@
 #include "diff/protocol.h"
 #include "run/halt.h"
 #include "run/run.h"
-#include "vm/kernel_source.h"
 #include "snapshot/archive.h"
+#include "vm/kernel_source.h"
 
 #include <sys/utsname.h>
 
@@ -61,8 +61,19 @@ static int run_probe(const char *project, const char *state, const char *cache)
     AUTO_FREE char *kept = xformat("CORDON_CACHE_DIR=%s", cache ?: "");
     AUTO_FREE char *kernel = xformat("CORDON_KERNEL=%s", env_value("CORDON_KERNEL") ?: "");
     AUTO_FREE char *setting = xformat("CORDON_STATE_DIR=%s", state);
-    char *const argv[] = {"cordon",        "run",     "--quiet", "--record", "../record", "--limit",
-                          "wall_time=30s", "--isolation", cache ? "vm" : "container", "/bin/sh", "-c",      ": >probe", NULL};
+    char *const argv[] = {"cordon",
+                          "run",
+                          "--quiet",
+                          "--record",
+                          "../record",
+                          "--limit",
+                          "wall_time=30s",
+                          "--isolation",
+                          cache ? "vm" : "container",
+                          "/bin/sh",
+                          "-c",
+                          ": >probe",
+                          NULL};
     AUTO_CLOSE int output = message_attachment("", 0);
     struct process child;
     struct spawn spawn = {.program = own_program(),
@@ -123,13 +134,17 @@ static int explain_emulation(void)
 {
     int reason = access("/dev/kvm", R_OK | W_OK) < 0 ? errno : 0;
     fail("VMs are emulated, which is slow and which a poc role refuses without --allow-emulation: %s",
-         reason == ENOENT ? "there is no /dev/kvm" : reason ? "you may not use /dev/kvm" : "/dev/kvm opens, but no guest booted on it");
+         reason == ENOENT ? "there is no /dev/kvm"
+         : reason         ? "you may not use /dev/kvm"
+                          : "/dev/kvm opens, but no guest booted on it");
     if (reason == ENOENT)
-        fail_remedy("Turn on virtualisation in the firmware, or nested virtualisation for this machine, and load kvm_intel or kvm_amd.");
+        fail_remedy("Turn on virtualisation in the firmware, or nested virtualisation for this machine, and "
+                    "load kvm_intel or kvm_amd.");
     else if (reason)
         fail_remedy("Join its group, and log in again: sudo usermod -aG kvm $USER");
     else
-        fail_remedy("This is usual inside some virtual machines. cordon tries again after a reboot, or if you remove the file 'accelerator' in its cache.");
+        fail_remedy("This is usual inside some virtual machines. cordon tries again after a reboot, or if "
+                    "you remove the file 'accelerator' in its cache.");
     return NOTED;
 }
 
@@ -193,9 +208,10 @@ bool readiness_check(json_t *checks, bool with_vm)
         const char *name;
         int (*check)(struct buf *detail);
     } rows[] = {
-        {"kernel", check_kernel},   {"programs", check_programs}, {"state", check_state},
-        {"sandbox", check_sandbox}, {"limits", check_limits},     {"halt", check_halt},
-        {"keys", check_keys}, {"vm", check_vm},
+        {"kernel", check_kernel}, {"programs", check_programs},
+        {"state", check_state},   {"sandbox", check_sandbox},
+        {"limits", check_limits}, {"halt", check_halt},
+        {"keys", check_keys},     {"vm", check_vm},
     };
     bool ready = true;
     tries_vm = with_vm;

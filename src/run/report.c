@@ -98,9 +98,8 @@ void run_print_banner(const struct run *run)
                                              ground->drift.count ? " (drifted)" : "")
                                    : xstrdup("");
     say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s%s", run->record.id.text, role->name,
-        role_choice(role, CHOICE_ISOLATION),
-        describe_tier(run), network,
-        role_choice(role, CHOICE_GATE), snapshot, services, secrets);
+        role_choice(role, CHOICE_ISOLATION), describe_tier(run), network, role_choice(role, CHOICE_GATE),
+        snapshot, services, secrets);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)

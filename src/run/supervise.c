@@ -152,7 +152,8 @@ static void on_allocation(struct loop *loop)
     struct held_call call;
     if (seccomp_receive(loop->allocations, &call) < 0)
         return;
-    bool frees = is_booting(loop->run) || call.arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
+    bool frees =
+        is_booting(loop->run) || call.arguments[1] & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE);
     run_end_at_limit(loop->run,
                      frees ? NO_LIMIT_REACHED : meter_allow_allocation(&loop->run->meter, call.arguments[3]));
     seccomp_answer(loop->allocations, &call, loop->run->ending.outcome == OUTCOME_RUNNING ? 0 : ENOSPC);
@@ -290,7 +291,9 @@ static void turn(struct loop *loop)
         [WATCH_SANDBOX] = {.fd = run->container.channel},
         [WATCH_GATEWAY] = {.fd = pausing ? -1 : gateway_fd(&run->gateway)},
         [WATCH_ALLOCATIONS] = {.fd = loop->allocations},
-        [WATCH_EXEC] = {.fd = is_booting(run) ? -1 : loop->caller >= 0 ? loop->caller : run->exec_listener},
+        [WATCH_EXEC] = {.fd = is_booting(run)     ? -1
+                              : loop->caller >= 0 ? loop->caller
+                                                  : run->exec_listener},
         [WATCH_HOOK] = {.fd = referee_fd(&run->referee)},
     };
     for (int i = 0; i < WATCH_CONSOLE; i++)

@@ -80,16 +80,21 @@ static int pin_guest(struct work *work)
     const struct environment *environment = &preparation->policy.environment;
     json_t *locked = json_object_get(preparation->old_lock, "vm");
     AUTO_KERNEL struct guest_kernel kernel = {0};
-    if (preparation->locked ? !locked : !environment->has_vm_roles && environment->role.choices[CHOICE_ISOLATION] != ISOLATION_VM)
+    if (preparation->locked
+            ? !locked
+            : !environment->has_vm_roles && environment->role.choices[CHOICE_ISOLATION] != ISOLATION_VM)
         return 0;
     AUTO_FREE char *cache = cache_locate(preparation->state->path);
     if (!cache || guest_kernel_get(&kernel, cache) < 0)
         return fail_context("the policy uses a VM, whose kernel is to be pinned");
-    work->vm = preparation->locked ? json_incref(locked)
-                                   : json_pack("{s:{s:o, s:s}, s:s}", "kernel", "release", json_text(kernel.release), "digest", kernel.image.text, "initramfs", kernel.initramfs.text);
+    work->vm = preparation->locked
+                   ? json_incref(locked)
+                   : json_pack("{s:{s:o, s:s}, s:s}", "kernel", "release", json_text(kernel.release),
+                               "digest", kernel.image.text, "initramfs", kernel.initramfs.text);
     return streq(json_get_text_or_empty(json_object_get(work->vm, "kernel"), "digest"), kernel.image.text)
                ? 0
-               : fail("--locked: the guest's kernel, %s, is not the one that " PROJECT_LOCK " pins", kernel.source);
+               : fail("--locked: the guest's kernel, %s, is not the one that " PROJECT_LOCK " pins",
+                      kernel.source);
 }
 
 /* What can be known before anything is built. */
@@ -287,7 +292,8 @@ json_t *prepare(struct preparation *preparation)
     buf_free(&work.old_text);
     buf_free(&work.text);
     snapshot_close(&work.snapshot);
-    json_t *const owned[] = {work.vm, work.agents, work.inventory, preparation->old_lock, preparation->replies};
+    json_t *const owned[] = {work.vm, work.agents, work.inventory, preparation->old_lock,
+                             preparation->replies};
     FOR_EACH (json, owned)
         json_decref(*json);
     free(preparation->scratch);

@@ -3,17 +3,9 @@
 #include "archive/protocol.h"
 #include "base/dir.h"
 #include "base/path.h"
-#include "init/protocol.h"
 #include "vm/kernel.h"
 
 #include <sys/sysmacros.h>
-
-static const struct {
-    const char *shipped, *path;
-} programs[] = {
-    {GUEST_PROGRAM, "/init"},
-    {INIT_PROGRAM, "/" INIT_PROGRAM},
-};
 
 static void pad(struct buf *out)
 {
@@ -71,18 +63,10 @@ int initramfs_finish(struct buf *out)
 {
     add_node(out, "/dev", S_IFDIR | 0755, 0);
     add_node(out, "/dev/console", S_IFCHR | 0600, makedev(5, 1));
-    FOR_EACH (program, programs) {
-        AUTO_FREE char *path = shipped_file(program->shipped);
-        AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-        if (fd < 0 || add_file(out, program->path, 0755, fd) < 0)
-            return fail_errno("cannot read %s", path);
-    }
+    AUTO_FREE char *path = shipped_file(GUEST_PROGRAM);
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || add_file(out, "/init", 0755, fd) < 0)
+        return fail_errno("cannot read %s", path);
     add_header(out, "TRAILER!!!", 0, 0, 0);
     return 0;
-}
-
-void initramfs_list_programs(struct strv *paths)
-{
-    FOR_EACH (program, programs)
-        strv_take(paths, shipped_file(program->shipped));
 }

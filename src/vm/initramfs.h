@@ -12,5 +12,3 @@
 int initramfs_add_modules(struct buf *out, int dir);
 /* All the rest. */
 int initramfs_finish(struct buf *out);
-/* The paths of the programs that go into it. */
-void initramfs_list_programs(struct strv *paths);

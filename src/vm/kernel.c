@@ -1,7 +1,7 @@
 /*
  * The cache has two kinds of entry. "parts-KEY" is what was unpacked from one source, which takes seconds.
  * "boot-KEY" is what a guest starts from: a link to the chosen kernel, and the initramfs. Its key covers
- * every source that was on offer and cordon's two programs, so it is found without opening any of them.
+ * every source that was on offer and the guest's program, so it is found without opening any of them.
  */
 #include "vm/kernel.h"
 
@@ -49,13 +49,11 @@ static char *entry_name(const char *kind, struct buf *key)
 static char *boot_name(const struct kernel_sources *sources)
 {
     AUTO_BUF struct buf key = {0};
-    AUTO_STRV struct strv programs = {0};
-    initramfs_list_programs(&programs);
-    STRV_FOR_EACH (program, &programs)
-        if (add_identity(&key, *program) < 0) {
-            fail_remedy("Build or install cordon again.");
-            return NULL;
-        }
+    AUTO_FREE char *program = shipped_file(GUEST_PROGRAM);
+    if (add_identity(&key, program) < 0) {
+        fail_remedy("Build or install cordon again.");
+        return NULL;
+    }
     for (size_t i = 0; i < sources->count; i++) {
         buf_puts(&key, sources->items[i].path);
         if (add_source(&key, &sources->items[i]) < 0)

@@ -4,8 +4,9 @@
 #include "base/digest.h"
 
 #define GUEST_PROGRAM "cordon-guest" /* the initramfs's /init */
-#define GUEST_MODULES "/modules" /* uncompressed, and named so that their order is the one to load them in \
-                                  */
+#define GUEST_MODULES                                                                    \
+    "/modules" /* uncompressed, and named so that their order is the one to load them in \
+                */
 
 #define KERNEL_IMAGE "kernel"
 #define KERNEL_INITRAMFS "initramfs"

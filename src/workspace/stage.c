@@ -118,9 +118,10 @@ int stage_remove(int run)
     STRV_FOR_EACH (name, &names) {
         bool is_stage = streq(*name, STAGE_UPPER) || streq(*name, STAGE_WORK) || streq(*name, STAGE_IN) ||
                         streq(*name, STAGE_INVENTORY) || streq(*name, STAGE_SOCKET) ||
-                        streq(*name, STAGE_GIT) || streq(*name, STAGE_CURRENT) || after_prefix(*name, STAGE_VM) ||
-                        streq(*name, STAGE_SYSTEM) || after_prefix(*name, STAGE_BASELINE) ||
-                        after_prefix(*name, STAGE_MASK_PREFIX) || after_prefix(*name, APPROVAL_PREFIX);
+                        streq(*name, STAGE_GIT) || streq(*name, STAGE_CURRENT) ||
+                        after_prefix(*name, STAGE_VM) || streq(*name, STAGE_SYSTEM) ||
+                        after_prefix(*name, STAGE_BASELINE) || after_prefix(*name, STAGE_MASK_PREFIX) ||
+                        after_prefix(*name, APPROVAL_PREFIX);
         if (is_stage && remove_tree(run, *name) < 0)
             return fail_errno("cannot remove the run's %s", *name);
     }

@@ -12,7 +12,7 @@
 #define STAGE_GIT_UPPER STAGE_GIT "/" STAGE_UPPER
 #define STAGE_CURRENT "current" /* see run/ground.h */
 #define STAGE_SYSTEM "system"   /* what the overlays of a snapshot's root and home need */
-#define STAGE_VM "vm" /* see vm/protocol.h. Its images have names that begin so */
+#define STAGE_VM "vm"           /* see vm/protocol.h. Its images have names that begin so */
 #define STAGE_HOME "home"
 #define STAGE_OUT "out"
 #define STAGE_IN "in"

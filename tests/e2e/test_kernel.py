@@ -153,7 +153,7 @@ def host(scratch, pytestconfig):
     host = Host(Path(tempfile.mkdtemp(dir=scratch)))
     for name in ("cordon-archive", "tests/kernel-driver"):
         shutil.copy(Path(pytestconfig.getoption("build"), name), host.root)
-    host.put({"cordon-guest": b"guest", "cordon-init": b"init"})
+    host.put({"cordon-guest": b"guest"})
     (host.root / "cache").mkdir()
     return host
 
@@ -165,7 +165,7 @@ def test_a_package_and_an_installed_kernel_give_the_same_bytes(host, kind):
     assert (kernel["release"], kernel["can_share"], kernel["unpacked"]) == (RELEASE, True, 1)
     assert image(kernel) == vmlinux() and order(kernel) == ORDER + SHARING
     entries = initramfs(kernel)
-    assert entries["init"] == (0o100755, b"guest") and entries["cordon-init"] == (0o100755, b"init")
+    assert entries["init"] == (0o100755, b"guest")
     assert entries["dev/console"] == (0o20600, b"")
     assert entries["modules/01-virtio.ko"][1] == module("virtio_ring")
     for key, name in (("image", "kernel"), ("initramfs", "initramfs")):
@@ -249,11 +249,9 @@ def test_the_newest_kernel_of_the_system_that_has_9p_is_taken(host):
 def test_only_what_changed_is_rebuilt(host):
     host.ship(files())
     last = host.get()
-    for program in ("cordon-guest", "cordon-init"):
-        host.put({program: b"another"})
-        kernel = host.get()
-        assert kernel["unpacked"] == 0 and kernel["initramfs"] != last["initramfs"]
-        last = kernel
+    host.put({"cordon-guest": b"another"})
+    kernel = host.get()
+    assert kernel["unpacked"] == 0 and kernel["initramfs"] != last["initramfs"]
     host.ship(files(release="6.2.0"))
     assert host.get()["release"] == "6.2.0"
 
@@ -282,7 +280,7 @@ def test_the_cache_recovers_from_interruption_and_damage(host):
 def test_entries_go_once_they_have_long_been_unused(host):
     host.ship(files())
     old = Path(host.get()["directory"])
-    host.put({"cordon-init": b"another"})
+    host.put({"cordon-guest": b"another"})
     host.get()
     for stays in (True, False):
         host.age(10)

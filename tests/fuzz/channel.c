@@ -1,6 +1,6 @@
 /*
- * Whatever a guest sends, the host's end holds a bounded amount, leaks no descriptor, and passes on only what an
- * init may say. The guest has a job with all its streams, a visitor, and one port that it may reach.
+ * Whatever a guest sends, the host's end holds a bounded amount, leaks no descriptor, and passes on only what
+ * an init may say. The guest has a job with all its streams, a visitor, and one port that it may reach.
  */
 #include "fuzz.h"
 
@@ -22,12 +22,14 @@ static void check_messages(int channel, bool is_main)
 {
     for (;;) {
         AUTO_MESSAGE struct message message = {0};
-        if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, 0) <= 0 || message_receive(channel, &message) < 0 || message.type == MESSAGE_CLOSED)
+        if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, 0) <= 0 || message_receive(channel, &message) < 0 ||
+            message.type == MESSAGE_CLOSED)
             return;
         uint32_t type = message.type;
         REQUIRE(message.fd_count == (type == JOB_TERMINAL));
         REQUIRE(type == JOB_TERMINAL || type == JOB_STOPPED ||
-                (is_main ? type == VM_USAGE || type == JOB_SERVICE_NEWS : type == JOB_EXITED || type == MESSAGE_ERROR));
+                (is_main ? type == VM_USAGE || type == JOB_SERVICE_NEWS
+                         : type == JOB_EXITED || type == MESSAGE_ERROR));
     }
 }
 
@@ -49,7 +51,8 @@ static void feed(const uint8_t *data, size_t size, uint16_t port, const int chan
     for (char *at = input.data; (at = memmem(at, size - (size_t)(at - input.data), "PP", 2)); at += 2)
         memcpy(at, &port, sizeof port);
     for (size_t at = 0; at < size && !session_is_over(&session); at += 61) {
-        if (link_feed(&session.link, input.data + at, size - at < 61 ? size - at : 61) < 0 || link_turn(&session.link, NULL, 0, 0) < 0)
+        if (link_feed(&session.link, input.data + at, size - at < 61 ? size - at : 61) < 0 ||
+            link_turn(&session.link, NULL, 0, 0) < 0)
             break;
         session_watch_terminals(&session);
         check_messages(channels[0], true);
@@ -65,11 +68,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int supervisor[2], visitor[2], wire[2], input[2], output[2];
     signal(SIGPIPE, SIG_IGN);
     memset(&session, 0, sizeof session);
-    REQUIRE(message_pair(supervisor) == 0 && message_pair(visitor) == 0 && pipe(input) == 0 && pipe(output) == 0 &&
-            socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, wire) == 0 && write(input[1], "input", 5) == 5);
+    REQUIRE(message_pair(supervisor) == 0 && message_pair(visitor) == 0 && pipe(input) == 0 &&
+            pipe(output) == 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, wire) == 0 &&
+            write(input[1], "input", 5) == 5);
     session_open(&session, &plan, supervisor[1], wire[0]);
-    REQUIRE(link_open(&session.link, LANE_LENDER, input[0]) == 2 && link_open(&session.link, LANE_SINK, output[1]) == 4 &&
-            link_open(&session.link, LANE_CHANNEL, visitor[1]) == 6 && link_turn(&session.link, NULL, 0, 0) == 0);
+    REQUIRE(link_open(&session.link, LANE_LENDER, input[0]) == 2 &&
+            link_open(&session.link, LANE_SINK, output[1]) == 4 &&
+            link_open(&session.link, LANE_CHANNEL, visitor[1]) == 6 &&
+            link_turn(&session.link, NULL, 0, 0) == 0);
     feed(data, size, plan.setup.ports[0], (int[]){supervisor[0], visitor[0]});
 
     link_abandon(&session.link);
