@@ -32,12 +32,16 @@ static struct session session;
 
 static int make_what_is_missing(const struct message *files)
 {
-    if ((plan.needs_boot && make_saved_guest(&plan, files->fds) < 0) ||
-        (plan.needs_workspace && make_image(&plan, DRIVE_WORKSPACE) < 0) ||
-        (plan.needs_system && make_image(&plan, DRIVE_SYSTEM) < 0) || make_image(&plan, DRIVE_EXTRAS) < 0)
+    AUTO_MESSAGE struct message taken = {0};
+    if (plan.needs_boot && (make_saved_guest(&plan, files->fds) < 0 ||
+                            message_send(SUPERVISOR, VM_SAVED, (int32_t)plan.accelerator) < 0 ||
+                            message_expect(SUPERVISOR, VM_TAKEN, 0, &taken) < 0))
+        return -1;
+    if ((plan.needs_system && make_image(&plan, DRIVE_SYSTEM) < 0) ||
+        (plan.needs_workspace && make_image(&plan, DRIVE_WORKSPACE) < 0))
         return -1;
     if (plan.needs_boot || plan.needs_workspace || plan.needs_system)
-        message_send(SUPERVISOR, VM_MADE, (int32_t)plan.accelerator);
+        message_send(SUPERVISOR, VM_MADE, 0);
     return 0;
 }
 
@@ -69,8 +73,12 @@ static int start(void)
         message_expect(SUPERVISOR, VM_FILES, RUN_SYSTEM, &second) < 0)
         return -1;
     second.fds[RUN_SYSTEM] = plan.setup.has_system ? second.fds[RUN_SYSTEM] : -1;
-    if (qemu_start(&qemu, &plan, first.fds[PLAN_KVM], second.fds) < 0 || qemu_restore(&qemu) < 0)
+    if (make_image(&plan, DRIVE_EXTRAS) < 0 || qemu_start(&qemu, &plan, first.fds[PLAN_KVM], second.fds) < 0)
         return -1;
+    if (qemu_restore(&qemu) < 0) {
+        message_send(SUPERVISOR, VM_UNRESTORED, 0);
+        return -1;
+    }
     close_fd(&qemu.monitor);
     session_open(&session, &plan, SUPERVISOR, qemu.channel);
     return send_setup(&text);
@@ -109,6 +117,14 @@ static int turn(struct pollfd *watch, uint64_t deadline)
     return clock_now() - session.heard_at > LONGEST_SILENCE ? fail("the guest stopped answering") : 0;
 }
 
+/* It must not pass for cordon's own words, or give advice. */
+static void adopt_guests_error(void)
+{
+    message_adopt_error(&session.last);
+    struct error said = *last_error();
+    fail("the guest says: %.*s", (int)MIN(strcspn(said.message, "\n"), 300), said.message);
+}
+
 /* Returns the message that tells how it ended. */
 static uint32_t attend(void)
 {
@@ -126,7 +142,7 @@ static uint32_t attend(void)
     if (session.finish_by != NEVER)
         return JOB_EXPIRED;
     if (session.last.type == MESSAGE_ERROR)
-        message_adopt_error(&session.last);
+        adopt_guests_error();
     else
         fail(session.link.has_ended ? "the guest's kernel, or its machine, failed"
                                     : "the sandbox's first process failed, in the guest");

@@ -5,6 +5,9 @@
 #include "bridge/qemu.h"
 
 #include <poll.h>
+#include <signal.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 
 #define SAVED JAIL_STAGE "/" SAVED_GUEST
@@ -33,10 +36,28 @@ static int run_tool(const struct strv *argv)
                                               .fds = (int[]){-1, -1, output},
                                               .fd_count = 3}) < 0)
         return -1;
-    if (process_wait(&child) == 0)
+    int status = process_wait(&child);
+    if (status == 0)
         return 0;
+    if (shell_status(status) == 128 + SIGXFSZ) {
+        fail("it is too large");
+        return fail_remedy("An image may take a third of the free disk, and has sparse files in full. Hide "
+                           "what the run does not need.");
+    }
     ssize_t got = pread(output, said, sizeof said - 1, 0);
     return fail("%s failed: %.*s", argv->items[0], got > 0 ? (int)strcspn(said, "\n") : 0, said);
+}
+
+static int run_bounded(const struct strv *argv, uint64_t most_bytes)
+{
+    struct rlimit usual = {0};
+    signal(SIGXFSZ, SIG_DFL);
+    if (getrlimit(RLIMIT_FSIZE, &usual) < 0 ||
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){MIN(most_bytes, usual.rlim_cur), usual.rlim_max}) < 0)
+        return fail_errno("cannot bound its size");
+    int result = run_tool(argv);
+    setrlimit(RLIMIT_FSIZE, &usual);
+    return result;
 }
 
 /* In a container, a file that the user may not read is only unreadable. Here it would fail the image. */
@@ -66,11 +87,13 @@ int make_image(const struct vm_plan *plan, const char *name)
     strv_take(&argv, xformat("--force-gid=%u", owner));
     strv_take(&argv, xformat(JAIL_STAGE "/%s", name));
     strv_add(&argv, source);
-    if (run_tool(&argv) == 0)
-        return 0;
-    AUTO_CLOSE int top = open_directory(AT_FDCWD, source);
-    exclude_unreadable(top, "", &argv);
-    return run_tool(&argv) < 0 ? fail_context("cannot make the image of the %s", name) : 0;
+    size_t usual = argv.count;
+    int result = run_bounded(&argv, plan->most_image_bytes);
+    AUTO_CLOSE int top = result < 0 ? open_directory(AT_FDCWD, source) : -1;
+    if (top >= 0)
+        exclude_unreadable(top, "", &argv);
+    result = argv.count > usual ? run_bounded(&argv, plan->most_image_bytes) : result;
+    return result < 0 ? fail_context("cannot make the image of the %s", name) : 0;
 }
 
 static int make_sparse(const char *path)

@@ -192,11 +192,13 @@ static int take_modes(struct link *link, const struct frame *frame, const char *
 
 static int take_usage(struct session *session, const struct frame *frame, const char *body)
 {
+    int unread; /* a supervisor that is stopped must still have room for news */
     if (frame->length != sizeof session->usage)
         return fail("its usage is malformed");
     memcpy(&session->usage, body, sizeof session->usage);
     session->heard_at = clock_now();
-    if (session->heard_at - session->reported_at >= REPORT_PAUSE && has_room(session->supervisor)) {
+    if (session->heard_at - session->reported_at >= REPORT_PAUSE &&
+        ioctl(session->supervisor, TIOCOUTQ, &unread) == 0 && !unread) {
         session->reported_at = session->heard_at;
         message_send_body(session->supervisor, VM_USAGE, 0, &session->usage, sizeof session->usage);
     }

@@ -20,6 +20,9 @@ int seccomp_enforce(enum seccomp_profile profile);
 
 /* For a set-up, before its filter: changes of owner and of user succeed, and do nothing. */
 int seccomp_pretend_ownership(void);
+/* For a guest's jail, which holds the cache's files for reading, and may be their owner: it cannot alter
+ * them. */
+int seccomp_protect_borrowed_files(void);
 
 struct held_call {
     uint64_t id;

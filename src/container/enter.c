@@ -192,7 +192,9 @@ static int enter(struct entry *entry)
     /* no_new_privs is what lets a process without capabilities apply the next two. */
     bool is_setup = entry->spec->layout->is_setup;
     if ((is_setup ? privilege_drop_for_setup() : privilege_drop()) < 0 ||
-        (!entry->spec->nested && restrict_files(entry) < 0) || (is_setup && seccomp_pretend_ownership() < 0))
+        (!entry->spec->nested && restrict_files(entry) < 0) ||
+        (is_setup && seccomp_pretend_ownership() < 0) ||
+        (entry->spec->is_jail && seccomp_protect_borrowed_files() < 0))
         return -1;
     handed[READY_ALLOCATIONS] = seccomp_enforce(entry->spec->nested ? SECCOMP_NESTING : SECCOMP_SANDBOX);
     if (handed[READY_ALLOCATIONS] < 0)

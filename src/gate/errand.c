@@ -49,6 +49,10 @@ static int build_policy(struct policy *policy, const char *name, const struct re
     if (streq(name, "checks") && terms_load_services(record, &policy->services) < 0)
         return -1;
     role_choose(role, CHOICE_GATE, "none", "the gate");
+    if (streq(json_get_text_or_empty(json, "capability"), "poc")) {
+        role->choices[CHOICE_CAPABILITY] = CAPABILITY_POC;
+        role->choices[CHOICE_EMULATION] = streq(json_get_text_or_empty(json, "accelerator"), "tcg");
+    }
     return role_choose(role, CHOICE_ISOLATION, json_get_text_or_empty(json, "isolation"), "the gate");
 }
 

@@ -118,13 +118,13 @@ static int on_frame(struct link *link, const struct frame *frame, const char *bo
     }
 }
 
-static void write_out(struct link *link, bool is_dead)
+static int write_out(struct link *link, bool is_dead)
 {
     AUTO_CLOSE int disk = open_directory(AT_FDCWD, GUEST_DISK);
     if (!is_dead)
         process_kill_and_wait(&guest.init);
     report_usage(link);
-    syncfs(disk);
+    return syncfs(disk) < 0 ? fail_errno("some changes could not be written to the disk") : 0;
 }
 
 static int on_channel(struct link *link, uint16_t lane)
@@ -132,8 +132,10 @@ static int on_channel(struct link *link, uint16_t lane)
     AUTO_MESSAGE struct message message;
     bool has_ended = message_receive(link->lanes[lane].fd, &message) < 0 || message.type == MESSAGE_CLOSED;
     bool has_exited = message.type == JOB_EXITED || message.type == JOB_ABANDONED;
-    if (lane == MAIN_LANE && (has_ended || has_exited))
-        write_out(link, has_exited);
+    if (lane == MAIN_LANE && (has_ended || has_exited) && write_out(link, has_exited) < 0 && has_exited) {
+        message = (struct message){.type = MESSAGE_ERROR, .length = sizeof(struct error)};
+        memcpy(message.body, last_error(), message.length);
+    }
     if (has_ended || has_exited)
         link_drain(link);
     if (has_ended) {

@@ -15,13 +15,15 @@
 /* For QEMU itself, with its translated code and its threads. */
 #define JAIL_BYTES ((uint64_t)512 << 20)
 #define JAIL_TASKS 256
+#define MOST_WAITS 12000 /* of 50 ms */
 
 /* QEMU promises no isolation under emulation. */
 static int check_consent(const struct run *run)
 {
     const struct role *role = &run->options->policy.role;
     if (run->guest.machine.plan.accelerator != ACCELERATOR_EMULATION ||
-        role->choices[CHOICE_CAPABILITY] != CAPABILITY_POC || role->choices[CHOICE_EMULATION])
+        (role->choices[CHOICE_CAPABILITY] != CAPABILITY_POC && !run->guest.inherits_poc) ||
+        role->choices[CHOICE_EMULATION])
         return 0;
     fail("role %s runs proofs of concept, and KVM does not work here. QEMU can emulate a machine, but "
          "promises no isolation when it does",
@@ -109,6 +111,7 @@ int guest_plan(struct run *run)
         check_consent(run) < 0 || check_pins(run) < 0)
         return -1;
     plan->wall_time = run->limits.of[LIMIT_WALL_TIME];
+    plan->most_image_bytes = disk_free_space(run->state.fd) / 3;
     plan->setup = (struct guest_setup){.memory = run->limits.of[LIMIT_MEMORY],
                                        .processes = run->limits.of[LIMIT_PROCESSES],
                                        .has_system = ground->tree && !ground->is_on_host,
@@ -129,7 +132,13 @@ int guest_plan(struct run *run)
 int guest_await_boot(struct run *run)
 {
     int found;
-    while ((found = machine_find_guest(&run->guest.machine)) == 0 && run->ending.outcome == OUTCOME_RUNNING) {
+    for (unsigned turns = 0;
+         (found = machine_find_guest(&run->guest.machine)) == 0 && run->ending.outcome == OUTCOME_RUNNING;
+         turns++) {
+        if (turns == 20 && !run->options->quiet)
+            say("waiting for another run to boot its guest");
+        if (turns == MOST_WAITS)
+            return fail("another run has been booting a guest for too long; it may be stopped");
         if (poll(&(struct pollfd){run->signals, POLLIN, 0}, 1, 50) > 0)
             run_on_signal(run);
         run_check_kill_switch(run);
@@ -146,7 +155,8 @@ int guest_start(struct run *run)
     struct machine *machine = &run->guest.machine;
     AUTO_FREE char *patterns = strv_join(&options->policy.role.hide, "\n");
     AUTO_FREE char *slot = xformat("%s\n%s", options->project.path, patterns);
-    AUTO_FREE char *inputs = xformat("1 %ju %s", (uintmax_t)run->guest.workspace.sum, ground->snapshot ?: "");
+    AUTO_FREE char *inputs = xformat("1 %ju %d %s", (uintmax_t)run->guest.workspace.sum,
+                                     machine->plan.setup.is_copy, ground->snapshot ?: "");
     bool is_own =
         options->from || options->given || (ground->tree && !ground->snapshot) || ground->changed.count;
     if (!is_own && !fingerprint_is_fresh(&run->guest.workspace))
@@ -177,12 +187,20 @@ static int on_up(struct run *run)
     return run_start_job(run);
 }
 
-static int on_made(struct run *run, int accelerator)
+static int on_progress(struct run *run, const struct message *message)
 {
     struct machine *machine = &run->guest.machine;
-    if (machine_keep_made(machine, accelerator, run->record.dir) < 0 || check_consent(run) < 0)
+    int channel = run->container.channel;
+    if (message->type == VM_UP)
+        return on_up(run);
+    if (message->type == VM_MADE)
+        return machine_keep_images(machine, run->record.dir) < 0
+                   ? -1
+                   : machine_send_files(machine, channel, run->record.dir, run->container.owner);
+    if (machine_keep_guest(machine, message->value, run->record.dir) < 0 || check_consent(run) < 0)
         return -1;
-    return machine_send_files(machine, run->container.channel, run->record.dir, run->container.owner);
+    message_send(channel, VM_TAKEN, 0);
+    return 0;
 }
 
 bool guest_on_message(struct run *run, const struct message *message)
@@ -190,10 +208,11 @@ bool guest_on_message(struct run *run, const struct message *message)
     struct guest *guest = &run->guest;
     struct guest_usage usage;
     bool is_starting = guest->is_wanted && !guest->is_up;
-    if (is_starting && (message->type == VM_MADE || message->type == VM_UP)) {
-        if (run->ending.outcome == OUTCOME_RUNNING &&
-            (message->type == VM_UP ? on_up(run) : on_made(run, message->value)) < 0)
+    if (is_starting && (message->type == VM_SAVED || message->type == VM_MADE || message->type == VM_UP)) {
+        if (run->ending.outcome == OUTCOME_RUNNING && on_progress(run, message) < 0)
             run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    } else if (is_starting && message->type == VM_UNRESTORED) {
+        machine_forget_guest(&guest->machine);
     } else if (guest->is_wanted && message->type == VM_USAGE && message->length == sizeof usage) {
         memcpy(&usage, message->body, sizeof usage);
         run_end_at_limit(run, meter_hear_guest(&run->meter, &usage, &run->limits));
@@ -203,8 +222,7 @@ bool guest_on_message(struct run *run, const struct message *message)
         message_adopt_error(message);
         run_end(run, OUTCOME_CRASHED, STATUS_ERROR);
     } else {
-        if (is_starting && message->type == MESSAGE_ERROR)
-            machine_forget_guest(&guest->machine);
+
         return false;
     }
     return true;
@@ -212,7 +230,10 @@ bool guest_on_message(struct run *run, const struct message *message)
 
 bool guest_finish(struct run *run)
 {
-    if (!run->guest.is_up || message_send(run->container.channel, VM_FINISH, 0) < 0)
+    const struct meter *meter = &run->meter;
+    bool is_urgent = meter->disk.nearly_full || meter->jail.of[LIMIT_MEMORY] > run->bounds.of[LIMIT_MEMORY] ||
+                     meter->jail.of[LIMIT_PROCESSES] > run->bounds.of[LIMIT_PROCESSES];
+    if (is_urgent || !run->guest.is_up || message_send(run->container.channel, VM_FINISH, 0) < 0)
         return false;
     run->guest.finish_by = clock_now() + FINISH_PATIENCE;
     if (run->gateway.proxy.pid)
@@ -231,51 +252,71 @@ static int open_part(const struct record *record, const char *path)
 }
 
 /* A role that may only read has no changes, whatever its guest says. */
-static size_t list_parts(const struct record *record, struct salvage_part *parts)
+static int list_parts(const struct record *record, struct salvage_part *parts, size_t *count)
 {
     bool writes = !streq(json_get_text_or_empty(record->json, "capability"), "read");
     bool is_copy = faccessat(record->dir, STAGE_BASELINE, F_OK, 0) == 0;
-    const struct salvage_part all[] = {
-        {"workspace", writes ? open_part(record, STAGE_UPPER) : -1, is_copy ? SALVAGE_MIRROR : SALVAGE_LAYER},
-        {"git", writes ? open_part(record, STAGE_GIT_UPPER) : -1, SALVAGE_LAYER},
-        {"out", open_part(record, STAGE_OUT), SALVAGE_APPLY},
-        {"home", open_part(record, STAGE_HOME), SALVAGE_APPLY},
-        {"root", open_part(record, STAGE_SYSTEM "/" LAYER_ROOT), SALVAGE_LAYER},
+    const struct {
+        const char *name, *path;
+        enum salvage_mode mode;
+    } all[] = {
+        {"workspace", writes ? STAGE_UPPER : NULL, is_copy ? SALVAGE_MIRROR : SALVAGE_LAYER},
+        {"git", writes ? STAGE_GIT_UPPER : NULL, SALVAGE_LAYER},
+        {"out", STAGE_OUT, SALVAGE_APPLY},
+        {"home", STAGE_HOME, SALVAGE_APPLY},
+        {"root", STAGE_SYSTEM "/" LAYER_ROOT, SALVAGE_LAYER},
     };
-    size_t count = 0;
-    FOR_EACH (part, all)
-        if (part->to >= 0)
-            parts[count++] = *part;
-    return count;
+    FOR_EACH (part, all) {
+        int to = part->path ? open_part(record, part->path) : -1;
+        if (to >= 0)
+            parts[(*count)++] = (struct salvage_part){part->name, to, part->mode};
+        else if (part->path && errno != ENOENT)
+            return fail_errno("cannot open the run's %s", part->path);
+    }
+    return 0;
 }
 
-int guest_salvage(struct record *record)
+static int take_changes(const struct record *record, int dir, struct strv *losses)
 {
     struct stat status, stage;
     struct salvage_part parts[5];
-    AUTO_STRV struct strv losses = {0};
-    AUTO_CLOSE int dir =
-        json_is_object(json_object_get(record->json, "vm")) ? open_part(record, STAGE_VM) : -1;
-    if (dir < 0 || fstat(dir, &stage) < 0)
-        return 0;
     AUTO_CLOSE int disk = open_regular(dir, DRIVE_DISK, &status);
+    if (disk < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == EIO))
+        return fail_errno("cannot open it");
+    if (disk < 0 || fstat(dir, &stage) < 0) {
+        strv_add(losses, "the disk is gone");
+        return 0;
+    }
+    /* A limit is overshot before it is noticed, and what was written meanwhile is kept, as in a container. */
     uint64_t limit =
         amount_from_json(LIMIT_DISK, json_object_get(json_object_get(record->json, "limits"), "disk"));
-    /* A limit is overshot before it is noticed, and what was written meanwhile is kept, as in a container. */
-    struct salvage salvage = {disk, parts, list_parts(record, parts),
-                              geteuid() == 0 ? stage.st_uid : (uid_t)-1,
-                              MIN(limit, UNLIMITED / 4) + ((uint64_t)1 << 30)};
-    int result = disk < 0 ? 0 : salvage_disk(&salvage, &losses);
+    struct salvage salvage = {
+        disk, parts, 0, geteuid() == 0 ? stage.st_uid : (uid_t)-1,
+        MIN(MIN(limit, UNLIMITED / 2) + ((uint64_t)1 << 30), disk_free_space(dir) / 10 * 9)};
+    int result = list_parts(record, parts, &salvage.count) < 0 ? -1 : salvage_disk(&salvage, losses);
     for (size_t i = 0; i < salvage.count; i++)
         close(parts[i].to);
-    if (disk < 0)
-        strv_add(&losses, "the disk is gone");
-    if (result < 0 || remove_tree(record->dir, STAGE_VM) < 0)
-        return result < 0 ? fail_context("cannot read the guest's disk")
-                          : fail_errno("cannot remove the guest's disk");
-    if (losses.count == 0)
-        return 0;
-    json_set_strv(json_object_get(record->json, "vm"), "losses", &losses);
-    fail("some of the guest's changes are lost: %s", losses.items[0]);
-    return 1;
+    return result;
+}
+
+int guest_salvage(struct audit *audit)
+{
+    struct record *record = audit->record;
+    json_t *vm = json_object_get(record->json, "vm");
+    AUTO_STRV struct strv losses = {0};
+    AUTO_CLOSE int dir = vm ? open_part(record, STAGE_VM) : -1;
+    if (dir < 0)
+        return !vm || errno == ENOENT ? 0 : fail_errno("cannot open the guest's disk");
+    if (take_changes(record, dir, &losses) < 0)
+        return fail_context("cannot read the guest's disk");
+    if (losses.count) {
+        json_set_strv(vm, "losses", &losses);
+        if (audit_append(audit, "losses", json_pack("{s:O}", "losses", json_object_get(vm, "losses"))) < 0)
+            return -1;
+    }
+    if (remove_tree(record->dir, STAGE_VM) < 0)
+        return fail_errno("cannot remove the guest's disk");
+    if (losses.count)
+        fail("some of the guest's changes are lost: %s", losses.items[0]);
+    return losses.count > 0;
 }

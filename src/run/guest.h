@@ -1,7 +1,7 @@
 /* What a run does besides, when its sandbox is a virtual machine. Functions describe their errors. */
 #pragma once
 
-#include "record/record.h"
+#include "record/audit.h"
 #include "vm/cache.h"
 #include "vm/machine.h"
 
@@ -10,6 +10,7 @@
 
 struct guest {
     bool is_wanted, is_up;
+    bool inherits_poc; /* it runs what a proof of concept left, so emulation needs consent too */
     struct machine machine;
     struct fingerprint workspace;
     uint64_t finish_by; /* 0 until it has been asked to finish */
@@ -31,4 +32,4 @@ bool guest_finish(struct run *run);
  * Once the machine is dead: moves the changes from its disk to where a container would have left them.
  * Returns 1, and describes it, if some were lost. It does nothing for a run that has no such disk.
  */
-int guest_salvage(struct record *record);
+int guest_salvage(struct audit *audit);

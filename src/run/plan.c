@@ -120,6 +120,7 @@ static int open_earlier(struct run *run)
         say("run %s had another environment, so its files that git ignores are left behind", id.text);
         outdate_earlier_build(&run->earlier_changes);
     }
+    run->guest.inherits_poc = streq(json_get_text_or_empty(earlier->json, "capability"), "poc");
     AUTO_STRV struct strv own_files = {0};
     json_get_strv(earlier->json, "policy_paths", &own_files);
     STRV_FOR_EACH (path, &own_files)

@@ -108,6 +108,8 @@ static int try_run(bool in_vm, struct buf *trial)
     AUTO_FREE char *cache = in_vm ? cache_locate(state.path) : NULL;
     if (in_vm && !cache)
         return -1;
+    if (in_vm)
+        machine_forget_accelerator(cache);
     AUTO_FREE char *scratch = path_join(state.path, "doctor-XXXXXX");
     if (!mkdtemp(scratch))
         return fail_errno("cannot write in %s", state.path);
@@ -143,8 +145,8 @@ static int explain_emulation(void)
     else if (reason)
         fail_remedy("Join its group, and log in again: sudo usermod -aG kvm $USER");
     else
-        fail_remedy("This is usual inside some virtual machines. cordon tries again after a reboot, or if "
-                    "you remove the file 'accelerator' in its cache.");
+        fail_remedy("This is usual inside some virtual machines. If the host was only busy, try again with: "
+                    "cordon doctor --vm");
     return NOTED;
 }
 

@@ -92,6 +92,20 @@ static void run_last_hooks(struct run *run)
         run->ending = ending;
 }
 
+/* A disk can describe more than it holds, so the limit is judged again by what came off it. */
+static void take_guests_changes(struct run *run)
+{
+    if (guest_salvage(&run->audit) != 0)
+        demote(run);
+    run->meter.disk.given = 0;
+    meter_count(&run->meter, LIMIT_DISK, disk_meter_finish(&run->meter.disk) + run->meter.logs);
+    bool was_chosen = run->ending.outcome == OUTCOME_COMPLETED || run->ending.outcome == OUTCOME_FAILED;
+    if (was_chosen && run->meter.usage.of[LIMIT_DISK] > run->limits.of[LIMIT_DISK]) {
+        run->ending.outcome = OUTCOME_RUNNING;
+        run_end_at_limit(run, LIMIT_DISK);
+    }
+}
+
 static int finish_record(struct run *run)
 {
     json_auto_t *output = run->console_is_open ? console_seal_output(&run->console) : NULL;
@@ -99,8 +113,8 @@ static int finish_record(struct run *run)
     if (transcript)
         json_object_set_new(output, TRANSCRIPT_FILE, transcript);
     testbed_seal(run, output);
-    if (guest_salvage(&run->record) != 0)
-        demote(run);
+    if (run->guest.is_up)
+        take_guests_changes(run);
     run_last_hooks(run);
     if (run->options->is_step && ground_harvest(run) < 0)
         demote(run);

@@ -47,7 +47,7 @@ static int capture(struct audit *audit)
         .masked = &hidden,
         .conflicts = &conflicts,
     };
-    if (guest_salvage(record) < 0 || stage_capture(&input, &set) < 0)
+    if (guest_salvage(audit) < 0 || stage_capture(&input, &set) < 0)
         return -1;
     json_auto_t *summary = changeset_summary(&set);
     if (audit_append(audit, "changeset", json_deep_copy(summary)) < 0)

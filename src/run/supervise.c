@@ -230,7 +230,8 @@ static void measure(struct loop *loop)
         run_check_kill_switch(run);
         return;
     }
-    if (run->guest.finish_by && now > run->guest.finish_by && run->container.init.pid)
+    if (run->guest.finish_by && run->container.init.pid &&
+        (now > run->guest.finish_by || disk_free_space(run->record.dir) < meter->disk.reserve))
         pidfd_signal(run->container.init.pidfd, SIGKILL);
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);
@@ -272,7 +273,8 @@ static bool is_finished(struct loop *loop)
 static uint64_t next_deadline(const struct loop *loop)
 {
     const struct run *run = loop->run;
-    uint64_t wake = MIN(clock_now() + TICK, console_deadline(&run->console));
+    uint64_t wake =
+        MIN(clock_now() + (run->guest.finish_by ? TICK / 25 : TICK), console_deadline(&run->console));
     if (run->ending.outcome != OUTCOME_RUNNING || loop->sandbox_is_over || is_booting(run))
         return wake;
     uint64_t idle = run->limits.of[LIMIT_IDLE_TIME];
@@ -339,5 +341,7 @@ void run_supervise(struct run *run)
     measure(&loop);
     if (console_check(&run->console) < 0 || testbed_check(&run->testbed) < 0)
         run_end(run, OUTCOME_ERROR, STATUS_ERROR);
+    if (run->guest.is_up) /* its bridge may still have held output */
+        run_check_kill_switch(run);
     close_fd(&loop.caller);
 }

@@ -93,6 +93,12 @@ static enum accelerator recall_accelerator(const struct machine *machine)
                                   : ACCELERATOR_UNKNOWN;
 }
 
+void machine_forget_accelerator(const char *cache)
+{
+    AUTO_FREE char *path = path_join(cache, "accelerator");
+    unlink(path);
+}
+
 const char *machine_accelerator(const struct machine *machine)
 {
     return machine->plan.accelerator == ACCELERATOR_KVM         ? "kvm"
@@ -108,6 +114,7 @@ int machine_choose(struct machine *machine, const char *state, uint64_t memory, 
         guest_kernel_get(&machine->kernel, machine->cache) < 0)
         return -1;
     sysinfo(&host);
+    machine->is_throttled = cpus < 1000;
     memory = MIN(memory, (uint64_t)host.totalram * host.mem_unit);
     /* The kernel's share comes on top. Sizes are coarse, since each has a saved guest of its own. */
     uint64_t step = 256 * MEBIBYTE, processors = sched_getaffinity(0, sizeof allowed, &allowed) < 0
@@ -210,21 +217,26 @@ static int keep_image(struct machine *machine, int run, const char *drive, const
     return entry ? cache_store(machine->cache, entry, run, kept) : 0;
 }
 
-int machine_keep_made(struct machine *machine, int accelerator, int run)
+int machine_keep_guest(struct machine *machine, int accelerator, int run)
 {
     struct vm_plan *plan = &machine->plan;
     if (plan->accelerator == ACCELERATOR_UNKNOWN) {
         plan->accelerator = accelerator == ACCELERATOR_KVM ? ACCELERATOR_KVM : ACCELERATOR_EMULATION;
         AUTO_FREE char *note = accelerator_note(machine, machine_accelerator(machine));
         AUTO_CLOSE int cache = open_directory(AT_FDCWD, machine->cache);
-        replace_file(cache, "accelerator", note, strlen(note));
+        if (plan->accelerator == ACCELERATOR_KVM || !machine->is_throttled)
+            replace_file(cache, "accelerator", note, strlen(note));
     }
     AUTO_FREE char *entry = guest_entry(machine);
-    if (plan->needs_boot && cache_store(machine->cache, entry, run, STAGE_VM "/" SAVED_GUEST) < 0)
+    if (cache_store(machine->cache, entry, run, STAGE_VM "/" SAVED_GUEST) < 0)
         return -1;
-    if (plan->needs_boot && !open_guest(machine))
-        return fail_errno("cannot open the saved guest");
     close_fd(&machine->claim);
+    return open_guest(machine) ? 0 : fail_errno("cannot open the saved guest");
+}
+
+int machine_keep_images(struct machine *machine, int run)
+{
+    const struct vm_plan *plan = &machine->plan;
     return (plan->needs_workspace && keep_image(machine, run, DRIVE_WORKSPACE, machine->workspace_entry,
                                                 &machine->files[RUN_WORKSPACE]) < 0) ||
                    (plan->needs_system && keep_image(machine, run, DRIVE_SYSTEM, machine->system_entry,

@@ -12,7 +12,8 @@ struct machine {
     struct buf places;                    /* as in FRAME_SETUP */
     char *workspace_entry, *system_entry; /* in the cache; NULL for an image that is not to be kept */
     int files[RUN_SYSTEM + 1], disk;
-    int claim; /* on booting, so that runs which start together boot once */
+    bool is_throttled; /* so a probe that is too slow proves nothing */
+    int claim;         /* on booting, so that runs which start together boot once */
 };
 
 #define MACHINE_NONE                                       \
@@ -28,11 +29,15 @@ int machine_choose(struct machine *machine, const char *state, uint64_t memory, 
 int machine_find_guest(struct machine *machine);
 /* Tells the bridge what to make. If that is nothing, it goes on to machine_send_files. */
 int machine_send_plan(struct machine *machine, int channel, int run, uid_t owner);
-/* For VM_MADE. */
-int machine_keep_made(struct machine *machine, int accelerator, int run);
+/* For VM_SAVED, and for VM_MADE. */
+int machine_keep_guest(struct machine *machine, int accelerator, int run);
+int machine_keep_images(struct machine *machine, int run);
 int machine_send_files(struct machine *machine, int channel, int run, uid_t owner);
 /* After a saved guest has failed to start. */
 void machine_forget_guest(const struct machine *machine);
+
+/* Has the next run probe KVM again. */
+void machine_forget_accelerator(const char *cache);
 
 /* "kvm", "tcg", or NULL if it is not known yet. */
 const char *machine_accelerator(const struct machine *machine);

@@ -2,8 +2,9 @@
  * What the supervisor and cordon-bridge say to each other, besides init/protocol.h.
  *
  * The bridge is the first process of the jail, a container with the run's usual views. It makes what the
- * cache lacks, starts QEMU, and from then on stands in for init. Nothing hostile runs in the jail before
- * VM_FILES, by when what was made has been taken out of its reach.
+ * cache lacks, starts QEMU, and from then on stands in for init. What is made for the cache leaves the jail's
+ * reach before anything more hostile is read: the saved guest before the project, and the images before a
+ * home or a guest's words.
  */
 #pragma once
 
@@ -29,14 +30,17 @@
 enum {
     /* To the bridge. */
     VM_PLAN = 100, /* descriptors: those of enum plan_file */
+    VM_TAKEN,      /* the answer to VM_SAVED */
     VM_FILES,      /* descriptors: those of enum run_file */
     VM_FINISH,     /* have the guest write out its disk, and end */
 
     /* From the bridge. */
-    VM_MADE,    /* if there was something to make. Value: the accelerator */
-    VM_UP,      /* the guest is running, and takes a job */
-    VM_USAGE,   /* body: a struct guest_usage */
-    VM_CRASHED, /* body: a struct error */
+    VM_SAVED,      /* if it was to boot. Value: the accelerator */
+    VM_MADE,       /* if there was anything to make */
+    VM_UNRESTORED, /* ahead of the error, if the saved guest is at fault */
+    VM_UP,         /* the guest is running, and takes a job */
+    VM_USAGE,      /* body: a struct guest_usage */
+    VM_CRASHED,    /* body: a struct error */
 };
 
 enum plan_file {
@@ -64,7 +68,7 @@ enum accelerator {
 struct vm_plan {
     uint32_t accelerator, processors;
     uint64_t memory; /* the machine's */
-    uint64_t wall_time;
+    uint64_t wall_time, most_image_bytes;
     bool needs_boot, needs_workspace, needs_system;
     uint16_t inward_ports[GUEST_MOST_PORTS]; /* 0 for none */
     struct guest_setup setup;

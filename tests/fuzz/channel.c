@@ -48,6 +48,7 @@ static void feed(const uint8_t *data, size_t size, uint16_t port, const int chan
     /* The port is another each time, so the input has it as "PP". */
     AUTO_BUF struct buf input = {0};
     buf_add(&input, data, size);
+    buf_text(&input);
     for (char *at = input.data; (at = memmem(at, size - (size_t)(at - input.data), "PP", 2)); at += 2)
         memcpy(at, &port, sizeof port);
     for (size_t at = 0; at < size && !session_is_over(&session); at += 61) {
