@@ -66,10 +66,11 @@ def tree(root, skip=(".git",)):
 
 
 class Box:
-    def __init__(self, root, programs, uid):
+    def __init__(self, root, programs, uid, tier="container"):
         self.root = root
         self.uid = uid
-        self.program = str(programs / "cordon")
+        self.tier = tier
+        self.programs = programs
         self.home = root / "home"
         self.state = root / "state"
         self.project = self.home / "project"
@@ -81,9 +82,14 @@ class Box:
         }
         self.started = []
         self.tries = 0
+        self.mounts = [f"mount -t overlay -o lowerdir={root}/etc:/etc none /etc"]
         self.write(self.home / ".gitconfig", "[user]\nname = Test User\nemail = test@example.test\n")
         self.write("README", "hello\n")
         self.give(root)
+
+    @property
+    def program(self):
+        return str(self.programs / ("vm/cordon" if self.tier == "vm" else "cordon"))
 
     @property
     def identity(self):
@@ -119,7 +125,7 @@ class Box:
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults.update(cwd=self.project, text=True)
         if (self.root / "etc").exists():
-            mount = f'mount -t overlay -o lowerdir={self.root}/etc:/etc none /etc; exec "$@"'
+            mount = "; ".join([*self.mounts, 'exec "$@"'])
             become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
             command = [shutil.which("unshare"), "--mount", "sh", "-ec", mount, "sh", *become, *command]
         else:

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import tiers
 from box import KEY, ORDINARY_ID, Box
 from providers import Provider
 from scripted_model import ScriptedModel, Step
@@ -16,6 +17,8 @@ from servers import Web, make_certificate
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
     parser.addoption("--agents", default="build-agents", help="where scripts/install-agents put the agents")
+    parser.addoption("--tier", choices=["some", "all"], default="some", help="how many of the tests run in a VM too")
+    parser.addoption("--shared", help="keep the programs and the guests' caches in this directory, for the next time")
 
 
 def pytest_configure(config):
@@ -26,6 +29,29 @@ def pytest_configure(config):
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+    if hasattr(config, "workerinput"):
+        config.shared = Path(config.workerinput["shared"])
+        return
+    config.shared = Path(config.getoption("shared") or tempfile.mkdtemp(prefix="cordon-test-", dir="/var/tmp"))
+    if not config.getoption("shared"):
+        config.add_cleanup(lambda: remove(config.shared))
+    tiers.fill(config.shared, Path(config.getoption("build")))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["shared"] = str(node.config.shared)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    if "box" in metafunc.fixturenames:
+        metafunc.parametrize("box", tiers.variants(metafunc.definition), indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("tier") != "all":
+        items[:] = filter(tiers.is_run_by_default, items)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -51,14 +77,8 @@ def scratch():
 
 
 @pytest.fixture(scope="session")
-def programs(scratch, pytestconfig):
-    build, path = Path(pytestconfig.getoption("build")), scratch / "programs"
-    for name in ("profiles", "data"):
-        shutil.copytree(build / name, path / name)
-    for name in ("cordon", "cordon-init", "cordon-proxy", "cordon-diff", "cordon-archive"):
-        shutil.copyfile(build / name, path / name)
-        (path / name).chmod(0o755)
-    return path
+def programs(pytestconfig):
+    return pytestconfig.shared / "programs"
 
 
 @pytest.fixture(scope="session")
@@ -84,14 +104,17 @@ def node(scratch):
 
 
 @pytest.fixture
-def make_box(scratch, programs):
+def make_box(scratch, programs, pytestconfig):
     boxes = []
 
-    def make(who):
+    def make(who, tier="container"):
         if who == "root" and os.geteuid() != 0:
             pytest.skip("needs root")
         root = Path(tempfile.mkdtemp(dir=scratch))
-        boxes.append(Box(root, programs, 0 if who == "root" else os.geteuid() or ORDINARY_ID))
+        uid = 0 if who == "root" else os.geteuid() or ORDINARY_ID
+        boxes.append(Box(root, programs, uid, tier))
+        if tier == "vm":
+            boxes[-1].env.update(tiers.vm_environment(pytestconfig.shared, uid))
         return boxes[-1]
 
     yield make
@@ -100,9 +123,9 @@ def make_box(scratch, programs):
         remove(one.root)
 
 
-@pytest.fixture(params=["user", "root"])
+@pytest.fixture
 def box(request, make_box):
-    return make_box(request.param)
+    return make_box(*request.param)
 
 
 @pytest.fixture

@@ -15,10 +15,7 @@ def at_once(count, api, cap):
     list(ThreadPoolExecutor(count).map(lambda _: show(api, body(api, cap=cap), stream=True), range(count)))
 """
 
-
-@pytest.fixture
-def box(user_box):
-    return user_box
+pytestmark = pytest.mark.user_only
 
 
 def slowly(events):
@@ -143,6 +140,7 @@ def test_an_unpriced_model_is_refused_with_the_line_to_add(box, provider):
     assert box.json("show")["usage"]["cost"] is None
 
 
+@pytest.mark.both_tiers
 def test_an_agent_that_ignores_402_is_ended(box, provider):
     program = "import time\nwhile show('messages'): time.sleep(0.5)"
     box.ask(program, "limits: {tokens: 20}", status=124, timeout=30)

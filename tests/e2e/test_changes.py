@@ -22,6 +22,7 @@ def plant(box):
     box.write("binary", b"\0old")
 
 
+@pytest.mark.both_tiers
 def test_apply_gives_the_tree_that_the_agent_saw(box):
     plant(box)
     box.host("cp -a . ../native; cp -a . ../patched")

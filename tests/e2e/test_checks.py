@@ -22,6 +22,7 @@ def is_applied(box):
     return (box.project / "code").read_text() != "broken\n"
 
 
+@pytest.mark.both_tiers
 def test_checks_must_pass_on_what_would_be_applied(box):
     run(box, "echo fixed >code; echo x >other")
     assert "'sh tests/run' failed" in box.refusal("apply", "--path", "other") and not (box.project / "other").exists()

@@ -38,7 +38,7 @@ $apt update >&2; $apt download tiny >&2; ls tiny*.deb
 @pytest.mark.parametrize(
     "server, more", [("web", ""), ("tls_web", "ca: ca.pem"), ("tls_web", "ca: ca.pem, methods: [GET]")]
 )
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@pytest.mark.user_only
 def test_git_pip_npm_fetch_and_apt(box, request, node, server, more):
     web = request.getfixturevalue(server)
     box.env["PATH"] = f"{node}:{box.env['PATH']}"
@@ -92,6 +92,7 @@ def test_the_users_proxy_variables_are_followed(user_box, serve):
     assert len(outer.heads) == 2
 
 
+@pytest.mark.both_tiers
 def test_ports_are_forwarded_in_both_directions(box, serve):
     outside, neighbour = serve(Raw(echo)), serve(Raw(echo))
     with socket.create_server(("127.0.0.1", 0)) as busy:

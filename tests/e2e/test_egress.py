@@ -31,6 +31,7 @@ def rule(server, more=""):
     return f"{{host: site.example.test, port: {server.port}, address: 127.0.0.1, {more}}}"
 
 
+@pytest.mark.both_tiers
 def test_http_and_https_reach_what_a_rule_names(box, web, tls_web):
     script = f"curl -sS -d hello 'http://SITE.example.test.:{web.port}/a?b=c'; curl -sS {tls_web.url}/"
     assert box.sh(script, *rules(box, rule(web), rule(tls_web, "ca: ca.pem"))) == "hellopage\n"

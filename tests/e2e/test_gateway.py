@@ -10,10 +10,7 @@ from providers import Turn, sse
 every_api = pytest.mark.parametrize("api", APIS)
 FAR = "https://elsewhere.example.test/x"
 
-
-@pytest.fixture
-def box(user_box):
-    return user_box
+pytestmark = pytest.mark.user_only
 
 
 @every_api

@@ -38,7 +38,7 @@ def specific(decision, **more):
     return printing({"hookSpecificOutput": {"permissionDecision": decision, "permissionDecisionReason": "why", **more}})
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@pytest.mark.user_only
 @pytest.mark.parametrize(
     "script, reason",
     [

@@ -9,18 +9,19 @@ from box import descendants, is_alive, wait_for
 STUBBORN = "trap '' TERM HUP INT; setsid sleep 60 & (sleep 60 &); echo x >file; echo ready; sleep 60"
 
 
+@pytest.mark.both_tiers
 def test_the_record_has_the_designs_fields(box):
     box.sh("echo x >file", "--name", "mine", "--limit", "wall_time=10m")
     record = box.json("show")
     fixed = {
         "format": 1,
         "role": "default",
-        "isolation": "container",
-        "accelerator": None,
+        "isolation": box.tier,
         "outcome": "completed",
     }
     fixed.update(limit=None, exit_code=0, snapshot=None, name="mine", command=["sh", "-ec", "echo x >file"])
     assert {key: record[key] for key in fixed} == fixed
+    assert record["accelerator"] in (("kvm", "tcg") if box.tier == "vm" else (None,))
     assert record["principal"] == f"spiffe://cordon/default/{record['id']}"
     assert record["limits"]["wall_time"] == 600 and 0 < record["usage"]["wall_time"] < 60
     assert box.json("show", "mine") == box.json("show", record["id"][:5]) == box.json("ps")[0] == record
@@ -54,6 +55,7 @@ def test_background_processes_end_with_the_command(box):
     assert not {"upper", "work", "home"} & set(os.listdir(box.run_directory()))
 
 
+@pytest.mark.both_tiers
 def test_wall_time(box):
     script = "trap 'exit 0' TERM; echo x >file; sleep 60"
     done = box.cordon("run", "--limit", "wall_time=1s", "--quiet", "sh", "-c", script, status=124)
@@ -72,6 +74,7 @@ def test_a_slow_reader_does_not_undo_a_completion(box):
     assert box.json("show")["outcome"] == "completed"
 
 
+@pytest.mark.both_tiers(who=["root"])
 def test_kill(box):
     process = box.start(STUBBORN)
     inside = descendants(process.pid)
@@ -95,6 +98,7 @@ def test_a_signal_to_cordon_kills_the_run(box, number):
     assert not any(map(is_alive, inside)) and box.json("show")["outcome"] == "killed"
 
 
+@pytest.mark.both_tiers
 def test_nothing_outlives_a_killed_supervisor(box, model):
     connect = (
         'python3 -c \'import socket; s = socket.create_connection(("127.0.0.1", 28787)); s.send(b"\\n"); s.recv(1)\''

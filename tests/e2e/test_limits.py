@@ -44,6 +44,7 @@ def assert_cut_short(box, limit, *arguments, **options):
 
 
 @pytest.mark.parametrize("limit, value, script", {**CASES, **OTHERS}.values(), ids={**CASES, **OTHERS})
+@pytest.mark.both_tiers("one large process", "processes", "output", "disk: workspace")
 def test_a_limit_is_never_mistaken_for_completion(box, limit, value, script):
     _, record = assert_cut_short(box, limit, "--limit", f"{limit}={value}", "sh", "-c", swallowing(script))
     assert record["usage"]["wall_time"] < 19
@@ -153,6 +154,7 @@ def test_a_nearly_full_disk_ends_the_run(root_box):
     assert "nearly full" in done.stderr or "No space left" in done.stderr
 
 
+@pytest.mark.both_tiers
 def test_going_on_as_the_message_says(box):
     box.write("gone/file", "x\n")
     box.write("dir/.env", "canary\n")

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import pytest
 from box import KEY, descendants, wait_for
 from terminal import Terminal
 
@@ -48,6 +49,7 @@ def test_record_tells_a_limit_from_a_command_that_exits_124(box):
     assert "cannot write" in box.refusal("run", "--record", "/proc/none", "echo", "started")
 
 
+@pytest.mark.both_tiers
 def test_exec_is_under_the_same_policy(box, model):
     box.write(".env", "canary")
     probe = "ls -A; id -u; readlink /proc/self/ns/net; grep -E 'Seccomp:|NoNewPrivs|CapBnd' /proc/self/status; env"

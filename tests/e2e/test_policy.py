@@ -116,7 +116,7 @@ def test_a_ceiling_raises_nothing(user_box):
     assert user_box.json("show")["limits"]["memory"] < 100 << 40
 
 
-@pytest.mark.parametrize("box", ["user"], indirect=True)
+@pytest.mark.user_only
 @pytest.mark.parametrize(
     "policy, flags",
     [
@@ -162,7 +162,7 @@ def test_a_ceiling_that_cannot_be_used_stops_runs_but_not_the_kill_switch(user_b
         ("roles: {a: {capability: biuld}}", "2:25: capability is read, build or poc, not 'biuld'"),
         ("roles: {a: {nested: yes}}", "nested is false or true, not 'yes'"),
         ("roles: {a: {gate: merge}}", "none, local or propose"),
-        ("roles: {a: {emulation: allow}}", "2:13: this version of cordon does not have 'emulation'"),
+        ("roles: {a: {emulation: yes}}", "emulation is deny or allow, not 'yes'"),
         ("environment: {base: hots}", "a base is one of"),
         ("defaults: {network: ['https://a.test']}", "not a URL"),
         ("defaults: {network: ['*']}", "a wildcard is"),

@@ -22,6 +22,7 @@ def files(box, serve):
     return server
 
 
+@pytest.mark.both_tiers
 def test_a_c_project_is_built_on_the_host_and_runs_start_from_that(box):
     box.write("main.c", '#include <stdio.h>\nint main(void) { puts("built"); }\n')
     box.write("Makefile", "main: main.c\ntest: main\n\t./main\n")
@@ -200,7 +201,7 @@ def test_root_installs_a_package_over_the_hosts_system(root_box, serve):
 
 def test_the_hosts_packages_drift_and_its_private_files_stay_private(root_box):
     box = root_box
-    host = box.write(box.root / "host/base.tar", rootfs(programs=(f"{box.program}-archive",))).parent
+    host = box.write(box.root / "host/base.tar", rootfs(programs=(str(box.programs / "cordon-archive"),))).parent
     box.host(f"tar xf {host}/base.tar -C {host}")
     box.write(host / "usr/src/private", "canary", 0o600)
     box.write(host / "usr/src/public", "public\n")

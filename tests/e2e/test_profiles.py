@@ -33,10 +33,12 @@ esac
 """
 
 
-@pytest.fixture
-def box(user_box, agents, node):
-    user_box.env["PATH"] = f"{agents}:{node}:{user_box.env['PATH']}"
-    return user_box
+pytestmark = pytest.mark.user_only
+
+
+@pytest.fixture(autouse=True)
+def installed(box, agents, node):
+    box.env["PATH"] = f"{agents}:{node}:{box.env['PATH']}"
 
 
 @pytest.mark.parametrize("agent", AGENTS)

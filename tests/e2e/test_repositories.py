@@ -189,6 +189,7 @@ def test_a_folder_without_git(box, flags):
     assert tree(box.project, skip=()) == tree(box.home / "native")
 
 
+@pytest.mark.both_tiers
 def test_a_copy_can_rename_directories(box):
     for name in ("a/file", "b/deep/file", "b/.env", "back/file"):
         box.write(name, "canary\n")

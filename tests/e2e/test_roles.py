@@ -11,6 +11,7 @@ from scripted_model import Step
 
 @pytest.mark.parametrize("role", ["discovery", "reporting"])
 @pytest.mark.parametrize("with_secret", [False, True])
+@pytest.mark.both_tiers("True-discovery")
 def test_a_reader_changes_nothing_and_starts_nothing_that_it_wrote(box, role, with_secret):
     box.write("tool", "#!/bin/sh\necho from-the-project\n", 0o755)
     if with_secret:
@@ -47,20 +48,31 @@ def test_a_reader_does_not_start_what_an_earlier_run_built(user_box):
 @pytest.mark.parametrize(
     "policy, flags, words",
     [
-        ("", "--role validation", "needs a VM"),
-        ("", "--role patching", "needs a VM"),
-        ("", "--isolation vm", "needs a VM"),
         ("", "--role validation --isolation container", "nothing lowers"),
-        ("defaults: {isolation: container, capability: build}", "--role validation", "needs a VM"),
         ("roles: {validation: {isolation: container}}", "", "2:33: the capability poc needs a VM"),
         ("roles: {validation: {capability: build}}", "", "nothing lowers"),
-        ("roles: {fuzz: {capability: poc}}", "--role fuzz", "needs a VM"),
         ("roles: {fuzz: {}}", "--role fuz", "Did you mean 'fuzz'?"),
         ("roles: {discovery: {nested: true}}", "--role discovery", "needs Landlock"),
     ],
 )
 def test_a_role_is_never_downgraded(user_box, policy, flags, words):
     assert words in user_box.refusal("run", "--policy", user_box.policy(policy), *flags.split(), "true")
+    assert user_box.json("ps") == []
+
+
+@pytest.mark.parametrize(
+    "policy, flags",
+    [
+        ("", "--role validation"),
+        ("", "--role patching"),
+        ("", "--isolation vm"),
+        ("defaults: {isolation: container, capability: build}", "--role validation"),
+        ("roles: {fuzz: {capability: poc}}", "--role fuzz"),
+    ],
+)
+def test_a_container_never_stands_in_for_a_vm(user_box, policy, flags):
+    arguments = ["run", "--policy", user_box.policy(policy), "--allow-emulation", *flags.split(), "true"]
+    assert "CORDON_KERNEL" in user_box.refusal(*arguments, env={"CORDON_KERNEL": "/no/such/kernel"})
     assert user_box.json("ps") == []
 
 
@@ -149,6 +161,7 @@ HOSTILE_OUT = """cd /out; mkdir -p a/b .git; echo found >a/b/finding; echo x >.g
     chmod 4777 poc; ln -s /etc/passwd link; ln -s / a/root; mkfifo fifo; chmod 0 a/b/finding a/b /out"""
 
 
+@pytest.mark.both_tiers
 def test_results_pass_from_role_to_role(box):
     box.sh(HOSTILE_OUT, "--role", "discovery", "--name", "scan")
     box.sh("echo half >/out/part; exit 3", status=3)

@@ -59,6 +59,7 @@ def start_waiting(box, *flags):
     return run
 
 
+@pytest.mark.both_tiers
 def test_redis(box):
     if not shutil.which("redis-server"):
         pytest.skip("redis is not installed")

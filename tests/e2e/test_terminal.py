@@ -12,6 +12,7 @@ def terminal(box):
     opened.close()
 
 
+@pytest.mark.both_tiers
 def test_the_terminal_is_private_and_works(box, terminal):
     terminal.type("cordon run sh -c 'ls /dev/pts; stty size; read x; echo got-$x; read y </dev/tty; echo got-$y'\n")
     assert b"0  ptmx" in terminal.expect("30 100\r\n")
@@ -22,6 +23,7 @@ def test_the_terminal_is_private_and_works(box, terminal):
     assert terminal.status() == 0
 
 
+@pytest.mark.both_tiers
 def test_ctrl_c_reaches_the_command(box, terminal):
     terminal.type('cordon run sh -c \'trap "exit 7" INT; echo re""ady; sleep 60 & wait\'\n')
     terminal.expect("ready")
@@ -73,6 +75,7 @@ def test_wall_time_holds_while_suspended(box, terminal):
     assert terminal.status() == 124
 
 
+@pytest.mark.both_tiers
 def test_resize_is_passed_on(box, terminal):
     terminal.type('cordon run sh -c \'trap "stty size; exit" WINCH; echo re""ady; sleep 60 & wait\'\n')
     terminal.expect("ready")

@@ -9,10 +9,7 @@ from providers import Turn
 
 every_api = pytest.mark.parametrize("api", APIS)
 
-
-@pytest.fixture
-def box(user_box):
-    return user_box
+pytestmark = pytest.mark.user_only
 
 
 @every_api

@@ -1,12 +1,14 @@
 """It should feel like no sandbox."""
 
 import os
+import re
 import signal
 import subprocess
 
 import pytest
 
 
+@pytest.mark.both_tiers
 def test_arguments_pass_exactly(box):
     words = ["", "a b", "--quiet", "--", "*", "$HOME", "line\nbreak", os.fsdecode(b"\xff"), "x" * 100_000]
     done = box.cordon("run", "printf", r"%s\0", *words, text=False)
@@ -14,6 +16,7 @@ def test_arguments_pass_exactly(box):
     assert bytes.fromhex(box.json("show")["command_hex"][9]) == b"\xff"
 
 
+@pytest.mark.both_tiers
 def test_streams_are_byte_exact(box):
     data = bytes(range(256)) * 20_000 + b"\x1b]52;c;?\x07"
     done = box.cordon("run", "--quiet", "tee", "/dev/stderr", input=data, text=False)
@@ -23,7 +26,7 @@ def test_streams_are_byte_exact(box):
 def test_stdout_is_the_commands_alone(box):
     done = box.cordon("run", "echo", "hello")
     assert done.stdout == "hello\n"
-    assert "role default, isolation container, network none, gate local" in done.stderr
+    assert re.search(rf"role default, isolation {box.tier}( \(.*\))?, network none, gate local", done.stderr)
 
 
 def test_merged_streams_keep_their_order(box):
@@ -64,6 +67,7 @@ def test_output_that_is_lost_is_an_error(box):
         (["./README"], 126),
     ],
 )
+@pytest.mark.both_tiers("command1-3", "command3-143", "command5-127")
 def test_exit_statuses(box, command, status):
     box.cordon("run", *command, status=status)
     record = box.json("show")
