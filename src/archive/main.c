@@ -38,13 +38,8 @@ static int allow_tree(const struct landlock *ruleset, const struct archive_reque
 
 static int confine(const struct archive_request *request)
 {
-    pid_t parent = getppid();
-    bool changes_user = request->owner != (uid_t)-1 && request->owner != geteuid();
-    if ((changes_user && privilege_become(request->owner, request->owner) < 0) ||
-        privilege_become_helper() < 0)
+    if (privilege_become_owners_helper(request->owner) < 0)
         return -1;
-    if (getppid() != parent)
-        return fail("the parent process has gone");
     umask(022);
     struct landlock ruleset;
     if (bound_memory() < 0 || landlock_start(&ruleset, true) < 0 || allow_tree(&ruleset, request) < 0 ||

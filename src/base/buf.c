@@ -192,3 +192,8 @@ const char *strv_variable(const struct strv *list, const char *name)
     char **slot = find_variable(list, name, strlen(name));
     return slot ? *slot + strlen(name) + 1 : NULL;
 }
+
+char *variable_name(const char *assignment)
+{
+    return xstrndup(assignment, strcspn(assignment, "="));
+}

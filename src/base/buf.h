@@ -51,3 +51,5 @@ bool strv_sorted_contains(const struct strv *list, const char *text);
 void strv_set_variable(struct strv *list, const char *name, const char *value);
 void strv_set_variables(struct strv *list, const struct strv *assignments);
 const char *strv_variable(const struct strv *list, const char *name);
+/* The NAME of one, to be freed. */
+char *variable_name(const char *assignment);

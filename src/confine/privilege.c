@@ -91,3 +91,12 @@ int privilege_become_helper(void)
         return fail_errno("cannot shield the process");
     return getppid() == parent ? 0 : fail("the parent process has gone");
 }
+
+int privilege_become_owners_helper(uid_t owner)
+{
+    pid_t parent = getppid();
+    bool changes_user = owner != (uid_t)-1 && owner != geteuid();
+    if ((changes_user && privilege_become(owner, owner) < 0) || privilege_become_helper() < 0)
+        return -1;
+    return getppid() == parent ? 0 : fail("the parent process has gone");
+}

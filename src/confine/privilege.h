@@ -21,3 +21,5 @@ int privilege_drop(void);
 int privilege_drop_for_setup(void);
 /* For a helper program: leaves root, drops everything, dies with its parent, and cannot be traced. */
 int privilege_become_helper(void);
+/* The same for one that writes files for `owner`, unless that is -1. */
+int privilege_become_owners_helper(uid_t owner);

@@ -28,13 +28,8 @@ static int bound_resources(const struct disk_request *request)
 
 static int confine(const struct disk_request *request)
 {
-    pid_t parent = getppid();
-    bool changes_user = request->owner != (uid_t)-1 && request->owner != geteuid();
-    if ((changes_user && privilege_become(request->owner, request->owner) < 0) ||
-        privilege_become_helper() < 0)
+    if (privilege_become_owners_helper(request->owner) < 0)
         return -1;
-    if (getppid() != parent)
-        return fail("the parent process has gone");
     umask(0);
     signal(SIGXFSZ, SIG_IGN);
     struct landlock ruleset;

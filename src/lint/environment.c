@@ -65,7 +65,7 @@ static bool is_setting(const char *value)
 static void lint_variables(const struct subject *subject, const struct strv *env, const char *place)
 {
     STRV_FOR_EACH (assignment, env) {
-        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        AUTO_FREE char *name = variable_name(*assignment);
         const char *value = *assignment + strlen(name) + 1,
                    *origin = place ?: role_origin(subject->role, "env", name);
         if (holds_secret(value))

@@ -227,7 +227,7 @@ static int add_restrictions(struct role *role, const struct role *ceiling)
         strv_add_all(&hook->command, &given->command);
     }
     STRV_FOR_EACH (assignment, &ceiling->env) {
-        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        AUTO_FREE char *name = variable_name(*assignment);
         const char *value = *assignment + strlen(name) + 1, *asked = strv_variable(&role->env, name);
         if (asked && !streq(asked, value)) {
             fail("it gives %s another value", name);

@@ -185,7 +185,7 @@ json_t *role_to_json(const struct role *role)
                                                              : json_string(role_choice(role, choice)));
     AUTO_STRV struct strv variables = {0};
     STRV_FOR_EACH (assignment, &role->env)
-        strv_take(&variables, xstrndup(*assignment, strcspn(*assignment, "=")));
+        strv_take(&variables, variable_name(*assignment));
     RULES_FOR_EACH (rule, &role->network)
         json_array_append_new(network, rule_to_json(rule));
     for (size_t i = 0; i < role->ports.count; i++)

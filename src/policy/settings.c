@@ -197,7 +197,7 @@ json_t *policy_settings(const struct policy *policy)
     add_items(list, role, "read", &role->read);
     add_items(list, role, "hide", &role->hide);
     STRV_FOR_EACH (assignment, &role->env) {
-        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        AUTO_FREE char *name = variable_name(*assignment);
         const char *origin = role_origin(role, "env", name);
         add(list, "env", streq(origin, "--env") ? name : *assignment, origin); /* a flag's may be a secret */
     }

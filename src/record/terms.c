@@ -28,7 +28,7 @@ int terms_store(struct record *record, const struct role *role, const struct ser
                   "publish", publishing_to_json(&role->publish));
     AUTO_STRV struct strv env = {0};
     STRV_FOR_EACH (assignment, &role->env) {
-        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        AUTO_FREE char *name = variable_name(*assignment);
         if (!streq(role_origin(role, "env", name), "--env")) /* a flag's may be a secret */
             strv_add(&env, *assignment);
     }
@@ -131,7 +131,7 @@ static int take(const struct record *record, struct role *role, bool with_grants
     add_all(role, json, "read", &role->read, origin);
     json_get_strv(json, "env", &role->env);
     STRV_FOR_EACH (assignment, &role->env) {
-        AUTO_FREE char *name = xstrndup(*assignment, strcspn(*assignment, "="));
+        AUTO_FREE char *name = variable_name(*assignment);
         role_note(role, "env", name, origin);
     }
     role->publish =
