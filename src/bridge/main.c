@@ -134,8 +134,13 @@ static uint32_t attend(void)
     for (size_t i = 0; i < GUEST_MOST_PORTS && plan.inward_ports[i]; i++)
         if ((watch[WATCH_LISTENERS + i].fd = port_listen(plan.inward_ports[i])) < 0)
             return MESSAGE_ERROR;
+    /* As in a container, building the sandbox takes none of the run's time. */
+    while (!session.is_up && !session_is_over(&session))
+        if (turn(watch, NEVER) < 0)
+            return VM_CRASHED;
     uint64_t deadline = plan.wall_time == NEVER ? NEVER : clock_now() + plan.wall_time;
-    message_send(SUPERVISOR, VM_UP, 0);
+    if (session.is_up)
+        message_send(SUPERVISOR, VM_UP, 0);
     while (!session_is_over(&session) && clock_now() < session.finish_by)
         if (turn(watch, session.finish_by == NEVER ? deadline : NEVER) < 0)
             return VM_CRASHED;

@@ -197,7 +197,7 @@ static int take_usage(struct session *session, const struct frame *frame, const 
         return fail("its usage is malformed");
     memcpy(&session->usage, body, sizeof session->usage);
     session->heard_at = clock_now();
-    if (session->heard_at - session->reported_at >= REPORT_PAUSE &&
+    if (session->is_up && session->heard_at - session->reported_at >= REPORT_PAUSE &&
         ioctl(session->supervisor, TIOCOUTQ, &unread) == 0 && !unread) {
         session->reported_at = session->heard_at;
         message_send_body(session->supervisor, VM_USAGE, 0, &session->usage, sizeof session->usage);
@@ -213,6 +213,9 @@ static int on_frame(struct link *link, const struct frame *frame, const char *bo
         return take_message(session, frame, body);
     case FRAME_CONNECT:
         return take_connection(session, frame, body);
+    case FRAME_HELLO:
+        session->is_up = true;
+        return 0;
     case FRAME_MODES:
         return take_modes(link, frame, body);
     case FRAME_USAGE:

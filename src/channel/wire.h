@@ -25,7 +25,7 @@ enum frame_type {
     FRAME_FINISH,     /* kill everything, and write out the disk */
 
     /* To the host. */
-    FRAME_HELLO, /* it has booted, and can be saved */
+    FRAME_HELLO, /* it has booted, and can be saved; or, after FRAME_SETUP, its sandbox is built */
     FRAME_MODES, /* a terminal's struct terminal_modes */
     FRAME_USAGE, /* a struct guest_usage; also the sign of life */
 };

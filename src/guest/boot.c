@@ -129,6 +129,8 @@ static int configure(void)
         {"/proc/sys/vm/dirty_expire_centisecs", "50"},
         {"/proc/sys/vm/dirty_writeback_centisecs", "50"},
         {"/proc/sys/vm/dirty_bytes", "67108864"},
+        /* Or else a large allocation would fail quietly, and the run would not end at its memory limit. */
+        {"/proc/sys/vm/overcommit_memory", "1"},
         {"/proc/sys/kernel/hostname", "cordon"},
         {"/proc/sys/kernel/panic_on_oops", "1"},
         {"/proc/self/oom_score_adj", "-1000"},

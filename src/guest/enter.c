@@ -205,6 +205,7 @@ static int enter(int channel)
         setresgid(sandbox.user, sandbox.user, sandbox.user) < 0 ||
         setresuid(sandbox.user, sandbox.user, sandbox.user) < 0)
         return fail_errno("cannot enter the sandbox");
+    message_send(channel, GUEST_ENTERED, 0);
     const int kept[] = {null, null, null, channel, sandbox.twins[0], sandbox.twins[1]};
     if (keep_only_fds(kept, COUNT(kept)) < 0)
         return fail_errno("cannot close descriptors");

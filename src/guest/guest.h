@@ -12,6 +12,9 @@
 #define GUEST_USER 1000
 #endif
 
+/* From guest_enter(), ahead of init's messages and unlike any of them. */
+#define GUEST_ENTERED 200
+
 /* All that does not depend on the run, and so can be saved. Returns the channel. */
 int guest_boot(void);
 /* The device of the disk with this serial number. */

@@ -131,6 +131,10 @@ static int on_channel(struct link *link, uint16_t lane)
 {
     AUTO_MESSAGE struct message message;
     bool has_ended = message_receive(link->lanes[lane].fd, &message) < 0 || message.type == MESSAGE_CLOSED;
+    if (message.type == GUEST_ENTERED) {
+        link_send(link, FRAME_HELLO, 0, NULL, 0);
+        return 0;
+    }
     bool has_exited = message.type == JOB_EXITED || message.type == JOB_ABANDONED;
     if (lane == MAIN_LANE && (has_ended || has_exited) && write_out(link, has_exited) < 0 && has_exited) {
         message = (struct message){.type = MESSAGE_ERROR, .length = sizeof(struct error)};

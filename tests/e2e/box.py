@@ -71,6 +71,8 @@ class Box:
         self.uid = uid
         self.tier = tier
         self.programs = programs
+        self.slowness = 4 if tier == "vm" else 1  # emulated, at worst
+        self.flush = "sync" if tier == "vm" else ":"  # a guest that loses its power keeps only what is on its disk
         self.home = root / "home"
         self.state = root / "state"
         self.project = self.home / "project"

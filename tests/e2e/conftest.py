@@ -115,6 +115,7 @@ def make_box(scratch, programs, pytestconfig):
         boxes.append(Box(root, programs, uid, tier))
         if tier == "vm":
             boxes[-1].env.update(tiers.vm_environment(pytestconfig.shared, uid))
+            tiers.warm_up(boxes[-1])
         return boxes[-1]
 
     yield make

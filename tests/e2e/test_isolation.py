@@ -15,6 +15,7 @@ def attempt(box, statement, *flags, **options):
     return box.python(program + "except OSError as e: print(errno.errorcode[e.errno])", *flags, **options).strip()
 
 
+@pytest.mark.container_only
 def test_every_layer_is_on(box):
     process = box.start("echo ready; exec sleep 60")
     init, command = descendants(process.pid)
@@ -72,6 +73,7 @@ def test_the_system_is_read_only(box):
     assert attempt(box, "os.chmod('/etc/passwd', 0o666)") == "EROFS"
 
 
+@pytest.mark.container_only
 def test_landlock_holds_if_a_descriptor_leads_outside(box):
     box.write(box.home / "canary", "x")
     box.write(
@@ -93,6 +95,7 @@ except PermissionError: print('refused')""",
     assert process.communicate()[0] == "refused\n"
 
 
+@pytest.mark.container_only
 def test_the_filter_refuses_risky_calls(box):
     box.write(
         "calls.c",

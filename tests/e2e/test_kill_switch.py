@@ -34,7 +34,9 @@ class Machine:
 
 
 def test_kill_needs_no_supervisor(box, model):
-    process = box.start(f"{CONNECT}; echo x >file; echo ready; sleep 60", "--model", "anthropic", "--name", "job")
+    process = box.start(
+        f"{CONNECT}; echo x >file; {box.flush}; echo ready; sleep 60", "--model", "anthropic", "--name", "job"
+    )
     inside = descendants(process.pid)
     assert "cordon-proxy" in [status_of(pid)["Name"] for pid in inside]
     process.send_signal(signal.SIGSTOP)

@@ -6,7 +6,9 @@ import signal
 import pytest
 from box import descendants, is_alive, wait_for
 
-STUBBORN = "trap '' TERM HUP INT; setsid sleep 60 & (sleep 60 &); echo x >file; echo ready; sleep 60"
+
+def stubborn(box):
+    return f"trap '' TERM HUP INT; setsid sleep 60 & (sleep 60 &); echo x >file; {box.flush}; echo ready; sleep 60"
 
 
 @pytest.mark.both_tiers
@@ -47,6 +49,7 @@ def test_a_name_belongs_to_one_live_run(box):
     assert box.json("show", "job")["outcome"] == "completed"
 
 
+@pytest.mark.container_only
 def test_background_processes_end_with_the_command(box):
     process = box.start("setsid sleep 60 & (sleep 60 &); echo ready; read x || true", stdin=-1)
     inside = descendants(process.pid)
@@ -58,8 +61,8 @@ def test_background_processes_end_with_the_command(box):
 @pytest.mark.both_tiers
 def test_wall_time(box):
     script = "trap 'exit 0' TERM; echo x >file; sleep 60"
-    done = box.cordon("run", "--limit", "wall_time=1s", "--quiet", "sh", "-c", script, status=124)
-    assert "wall_time limit (1s). The work is not complete" in done.stderr
+    done = box.cordon("run", "--limit", f"wall_time={box.slowness}s", "--quiet", "sh", "-c", script, status=124)
+    assert f"wall_time limit ({box.slowness}s). The work is not complete" in done.stderr
     record = box.json("show")
     assert (record["outcome"], record["limit"], record["changeset"]["files"]) == ("limit", "wall_time", 1)
 
@@ -76,7 +79,7 @@ def test_a_slow_reader_does_not_undo_a_completion(box):
 
 @pytest.mark.both_tiers(who=["root"])
 def test_kill(box):
-    process = box.start(STUBBORN)
+    process = box.start(stubborn(box))
     inside = descendants(process.pid)
     run = box.json("ps")[0]
     assert run["outcome"] == "running"
@@ -91,7 +94,7 @@ def test_kill(box):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_to_cordon_kills_the_run(box, number):
-    process = box.start(STUBBORN)
+    process = box.start(stubborn(box))
     inside = descendants(process.pid)
     process.send_signal(number)
     assert process.wait(20) == 128 + number
@@ -103,7 +106,7 @@ def test_nothing_outlives_a_killed_supervisor(box, model):
     connect = (
         'python3 -c \'import socket; s = socket.create_connection(("127.0.0.1", 28787)); s.send(b"\\n"); s.recv(1)\''
     )
-    process = box.start(f"{connect}; {STUBBORN}", "--model", "anthropic")
+    process = box.start(f"{connect}; {stubborn(box)}", "--model", "anthropic")
     inside = descendants(process.pid)
     for pid in inside:  # not even if they are in no state to notice
         os.kill(pid, signal.SIGSTOP)
@@ -116,6 +119,7 @@ def test_nothing_outlives_a_killed_supervisor(box, model):
     assert (box.project / "file").read_text() == "x\n" and box.json("show")["outcome"] == "lost"
 
 
+@pytest.mark.container_only
 def test_nothing_outlives_a_supervisor_killed_while_starting(box):
     """The caller adopts orphans, so it can wait for every process that a run ever had."""
     program = f"""

@@ -167,10 +167,17 @@ def test_going_on_as_the_message_says(box):
     box.write(box.root / "job", f"if [ -d new ]; then {second}; else {first}; fi")
     before = tree(box.project)
     done, earlier = assert_cut_short(
-        box, "wall_time", "--limit", "wall_time=3s", "--read", box.root / "job", "sh", box.root / "job"
+        box,
+        "wall_time",
+        "--limit",
+        f"wall_time={3 * box.slowness}s",
+        "--read",
+        box.root / "job",
+        "sh",
+        box.root / "job",
     )
     advice = shlex.split(done.stderr.split("Go on with: cordon ")[1])
-    assert "wall_time=6s" in advice
+    assert f"wall_time={6 * box.slowness}s" in advice
     expected = "memory\nhello\none\none\nstart\n.: .git README dir new dir:\n644 1577836800\n750\n"
     assert box.cordon(*advice).stdout == expected
     assert box.json("show")["from"] == earlier["id"] and tree(box.project) == before

@@ -57,6 +57,7 @@ def test_set_up_is_root_inside_and_has_no_key_no_secret_and_no_reach(box):
     assert "non_root_user" in box.json("show", step["id"])["layers_dropped"]
 
 
+@pytest.mark.both_tiers
 def test_a_step_keeps_deletions_and_drops_what_would_be_a_hazard_on_the_host(box):
     setup = ["mkdir -p /a/b /c; touch /a/b/1 /c/2 /suid; chmod 4755 /suid; mkfifo /fifo", "rm -r /a /c/2; mkdir /a"]
     prepare(box, setup=setup)

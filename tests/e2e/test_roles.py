@@ -221,6 +221,7 @@ roles: {discovery: {instructions: Look for overflows., network: [docs.example.te
     assert (box.run_directory() / "out/count").read_text() == "1\n"
 
 
+@pytest.mark.container_only
 def test_a_nested_role_can_run_its_own_sandbox(box):
     box.write(".env", "canary")
     inner = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp sh -c 'ls -A; echo $$'"

@@ -9,7 +9,7 @@ OPENSSH = "-----BEGIN OPENSSH PRIVATE KEY-----\ncanary\n"
 PEM = "-----BEGIN RSA PRIVATE KEY-----\ncanary\n"
 
 
-@pytest.mark.both_tiers(who=["user", "root"])
+@pytest.mark.both_tiers
 def test_secrets_are_absent_at_any_depth(box):
     for directory in ("", "a/", "a/b c/d/", "node_modules/x/"):
         for name in NAMES:

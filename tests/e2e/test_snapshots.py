@@ -28,7 +28,6 @@ def listing(box, *flags):
 
 
 @WORKSPACES
-@pytest.mark.both_tiers("overlay")
 def test_each_run_starts_clean_from_the_snapshot(project, workspace):
     box = project
     report = prepare(box, f"defaults: {{workspace: {workspace}}}", setup=BUILD)

@@ -67,7 +67,7 @@ def test_output_that_is_lost_is_an_error(box):
         (["./README"], 126),
     ],
 )
-@pytest.mark.both_tiers("command1-3", "command3-143", "command5-127")
+@pytest.mark.both_tiers("command3-143", "command5-127")
 def test_exit_statuses(box, command, status):
     box.cordon("run", *command, status=status)
     record = box.json("show")

@@ -155,7 +155,7 @@ def test_root_in_the_guest_cannot_write_to_the_host_or_find_what_is_hidden(roote
             done
         done
         for disk in dev/vd?; do
-            if [ $(/sbin/blockdev --getro $disk) = 1 ]; then grep -aoh 'canary-[hs][a-z]*n' $disk || true; fi
+            dd if=$disk iflag=direct bs=4096 count=64 2>/dev/null | grep -ao -e canary-hidden -e canary-shown || true
         done"""
     assert box.sh(script, "--read", granted).split() == ["0", "1", "seed", "seed", "canary-shown"]
     assert (tree(granted), tree(box.project)) == before

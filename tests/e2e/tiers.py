@@ -5,8 +5,10 @@ a VM too if it is marked both_tiers, or under --tier=all, unless it is marked co
 A guest is slow to make, so all workers share one copy of the programs and one cache for each user.
 """
 
+import fcntl
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,10 @@ KERNEL = Path(__file__).parents[2] / "build/kernel.deb"
 
 # Tests also start cordon from scripts and terminals, so the flag is added by what stands in its place.
 IN_A_VM = """#!/bin/sh
-case $1 in run | prepare) verb=$1 && shift && set -- "$verb" --isolation vm "$@" ;; esac
+case "$* " in
+*" --isolation"*) ;;
+"run "* | "prepare "*) verb=$1 && shift && set -- "$verb" --isolation vm "$@" ;;
+esac
 exec "${0%/*}/../cordon" "$@"
 """
 
@@ -54,6 +59,19 @@ def vm_environment(shared, uid):
     cache.mkdir(0o700, exist_ok=True)
     os.chown(cache, uid, uid if os.geteuid() == 0 else -1)
     return {"CORDON_CACHE_DIR": str(cache), "CORDON_KERNEL": str(shared / KERNEL.name)}
+
+
+def warm_up(box):
+    """The first guest of a cache takes longer than a test would wait."""
+    cache = Path(box.env["CORDON_CACHE_DIR"])
+    with open(cache.with_name("warming"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (cache / "guests").exists():
+            return
+        if unpacked := [path for path in cache.parent.glob("cache-*/kernels") if path.parent != cache]:
+            subprocess.run(["cp", "-a", unpacked[0], cache], check=True)
+            subprocess.run(["chown", "-R", f"--reference={cache}", cache], check=True)
+        box.sh("true", env={"CORDON_STATE_DIR": str(box.root / "warming")}, timeout=600)
 
 
 def variants(test):
