@@ -59,6 +59,23 @@ static int send_setup(const struct buf *text)
     return 0;
 }
 
+/* The command gets the settings that it would inherit in a container, and the bridge needs others. */
+static void take_over_settings(struct guest_setup *setup)
+{
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            setup->ignored_signals |= (uint64_t)1 << (number - 1);
+    }
+    getrlimit(RLIMIT_NOFILE, &setup->files);
+    getrlimit(RLIMIT_STACK, &setup->stack);
+    getrlimit(RLIMIT_CORE, &setup->core);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+    raise_descriptor_limit();
+    umask(022);
+}
+
 static int start(void)
 {
     AUTO_MESSAGE struct message first;
@@ -69,6 +86,7 @@ static int start(void)
     if (read_all(first.fds[PLAN_ITSELF], &text, 1 << 20) < 0 || text.length < sizeof plan)
         return fail("the plan of the machine is malformed");
     memcpy(&plan, text.data, sizeof plan);
+    take_over_settings(&plan.setup);
     if (make_copy(first.fds[PLAN_PRELOAD], PRELOAD_PATH, 0555) < 0 || make_what_is_missing(&first) < 0 ||
         message_expect(SUPERVISOR, VM_FILES, RUN_SYSTEM, &second) < 0)
         return -1;
@@ -161,10 +179,6 @@ int main(void)
         say("%s is a part of cordon, and is not run by hand", BRIDGE_PROGRAM);
         return STATUS_ERROR;
     }
-    signal(SIGPIPE, SIG_IGN);
-    signal(SIGCHLD, SIG_DFL);
-    raise_descriptor_limit();
-    umask(022);
     uint32_t type =
         (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 ? fail_errno("cannot shield the bridge") : start()) < 0
             ? MESSAGE_ERROR

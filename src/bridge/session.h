@@ -12,7 +12,7 @@ struct session {
     const struct vm_plan *plan;
     int supervisor;
     int sockets; /* see JOB_SOCKETS; or -1 */
-    bool is_up; /* the sandbox is built */
+    bool is_up;  /* the sandbox is built */
     bool is_paused;
     uint64_t heard_at, reported_at;
     uint64_t finish_by; /* NEVER until the guest has been told to finish */

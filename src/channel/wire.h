@@ -6,6 +6,8 @@
 
 #include "base/message.h"
 
+#include <sys/resource.h>
+
 #define FRAME_MOST_BYTES ((size_t)32 << 10)
 
 enum frame_type {
@@ -72,8 +74,10 @@ struct guest_usage {
 
 struct guest_setup {
     uint8_t seed[64];
-    uint64_t time;                    /* since 1970 */
-    uint64_t memory, processes;       /* limits */
+    uint64_t time;              /* since 1970 */
+    uint64_t memory, processes; /* limits */
+    uint64_t ignored_signals;   /* the caller's, as are these; bit 0 is signal 1 */
+    struct rlimit files, stack, core;
     uint16_t ports[GUEST_MOST_PORTS]; /* to listen on; 0 for none */
     bool has_share;                   /* the host's directories */
     bool has_system;                  /* a snapshot's root */

@@ -142,7 +142,7 @@ static int configure(void)
     AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
     if (ioctl(fd, SIOCSIFFLAGS, &loopback) < 0 || mkdir(GUEST_CGROUP, 0755) < 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){1 << 20, 1 << 20}) < 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){MOST_FILES, MOST_FILES}) < 0 ||
         setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0)
         return fail_errno("cannot set up the guest");
     return 0;

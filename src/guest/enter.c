@@ -10,7 +10,9 @@
 #include "init/serve.h"
 
 #include <grp.h>
+#include <signal.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -189,6 +191,19 @@ static int await_setup(int channel, struct guest_setup *setup, struct strv *plac
     return 0;
 }
 
+static int adopt_settings(const struct guest_setup *setup)
+{
+    const struct rlimit files = {MIN(setup->files.rlim_cur, MOST_FILES),
+                                 MIN(setup->files.rlim_max, MOST_FILES)};
+    for (int number = 1; number < NSIG; number++)
+        if (setup->ignored_signals >> (number - 1) & 1)
+            signal(number, SIG_IGN);
+    if (setrlimit(RLIMIT_NOFILE, &files) < 0 || setrlimit(RLIMIT_STACK, &setup->stack) < 0 ||
+        setrlimit(RLIMIT_CORE, &setup->core) < 0)
+        return fail_errno("cannot set the sandbox's resource limits");
+    return 0;
+}
+
 /* Init is part of this program, since under emulation starting another costs more than all that it then does.
  */
 static int enter(int channel)
@@ -199,7 +214,7 @@ static int enter(int channel)
     if (await_setup(channel, &setup, &places) < 0)
         return -1;
     struct sandbox sandbox = {&setup, setup.is_setup ? 0 : GUEST_USER, {null, null}};
-    if (mount_all(&sandbox, &places) < 0)
+    if (mount_all(&sandbox, &places) < 0 || adopt_settings(&setup) < 0)
         return -1;
     if (chdir(ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
         setresgid(sandbox.user, sandbox.user, sandbox.user) < 0 ||

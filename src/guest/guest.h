@@ -7,6 +7,7 @@
 #define GUEST_DISK MOUNTS "/disk"
 #define GUEST_SCRATCH MOUNTS "/scratch" /* dev/ and the temporary directories */
 #define GUEST_CGROUP "/sys/fs/cgroup/sandbox"
+#define MOST_FILES ((rlim_t)1 << 20) /* that the kernel lets a process open */
 
 #ifndef GUEST_USER
 #define GUEST_USER 1000

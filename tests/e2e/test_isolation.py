@@ -69,7 +69,7 @@ def test_init_is_out_of_reach(box):
 
 def test_the_system_is_read_only(box):
     for path in ("/usr/canary", "/etc/passwd", "/canary", "/dev/canary", "/home/canary"):
-        assert attempt(box, f"open({path!r}, 'w')") == "EROFS"
+        assert attempt(box, f"open({path!r}, 'w')") in (("EROFS", "EACCES") if box.tier == "vm" else ("EROFS",))
     assert attempt(box, "os.chmod('/etc/passwd', 0o666)") == "EROFS"
 
 
@@ -134,7 +134,8 @@ def test_there_is_no_route_out(box):
 def test_without_a_model_there_is_no_proxy(box, model):
     assert box.sh("env | grep -i -e anthropic -e proxy || true; tail -qn +2 /proc/net/tcp /proc/net/tcp6") == ""
     process = box.start("echo ready; exec sleep 60")
-    assert [status_of(pid)["Name"] for pid in descendants(process.pid)][0::2] == ["cordon-init"]
+    first = "cordon-bridge" if box.tier == "vm" else "cordon-init"
+    assert [status_of(pid)["Name"] for pid in descendants(process.pid)][0::2] == [first]
 
 
 @pytest.mark.parametrize("where", ["project", "grant"])

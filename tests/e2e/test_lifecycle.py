@@ -73,7 +73,8 @@ def test_wall_time_holds_when_nobody_reads_the_output(box):
 
 
 def test_a_slow_reader_does_not_undo_a_completion(box):
-    assert box.host(f"{box.program} run --limit wall_time=1s seq 20000 | (sleep 3; wc -l)") == "20000\n"
+    script = f"{box.program} run --limit wall_time={box.slowness}s seq 20000 | (sleep {3 * box.slowness}; wc -l)"
+    assert box.host(script) == "20000\n"
     assert box.json("show")["outcome"] == "completed"
 
 

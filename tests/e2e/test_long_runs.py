@@ -5,7 +5,7 @@ import os
 import signal
 
 import pytest
-from box import KEY, descendants, wait_for
+from box import KEY, wait_for
 from terminal import Terminal
 
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.05; done"
@@ -25,7 +25,7 @@ def test_a_detached_run_can_be_followed_and_entered(box):
     box.cordon("exec", run, "--", "touch", "go")
     assert output.communicate(timeout=20) == ("last\n", "problem\n")
     names = [json.loads(line)["event"] for line in events.communicate(timeout=20)[0].splitlines()]
-    assert names == ["start", "sandbox", "exec", "end", "changeset"]
+    assert names == ["start", "sandbox", *["vm"] * (box.tier == "vm"), "exec", "end", "changeset"]
     wait_for(record.read_text)
     assert json.loads(record.read_text()) == box.json("show", run) and box.json("show", run)["exit_code"] == 3
 
@@ -79,11 +79,15 @@ def test_exec_counts_against_the_limits(box):
 
 
 def test_exec_ends_with_its_caller(box):
-    process = box.start("echo ready; exec sleep 60", "--name", "job")
+    def count():
+        return len(box.cordon("exec", "job", "sh", "-c", "echo /proc/[0-9]*").stdout.split())
+
+    box.start("echo ready; exec sleep 60", "--name", "job")
+    before = count()
     inner = box.popen([box.program, "exec", "job", "sh", "-c", "echo ready; sleep 60"])
-    assert inner.stdout.readline() and len(descendants(process.pid)) > 2
+    assert inner.stdout.readline() and count() > before
     inner.send_signal(signal.SIGKILL)
-    wait_for(lambda: len(descendants(process.pid)) == 2)
+    wait_for(lambda: count() == before)
 
 
 def test_exec_gives_a_shell_its_own_terminal(box):

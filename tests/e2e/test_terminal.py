@@ -47,10 +47,11 @@ def test_ctrl_z_suspends_everything(box, terminal):
     terminal.expect("ready")
     assert terminal.modes() != modes
     supervisor, _, *inside = descendants(terminal.shell.pid)
+    assert len(inside) == (1 if box.tier == "vm" else 2)
     terminal.type("\x1a")
     terminal.expect("Stopped")
     terminal.expect("prompt> ")
-    wait_for(lambda: [status_of(pid)["State"][0] for pid in (supervisor, *inside)] == ["T"] * 3)
+    wait_for(lambda: [status_of(pid)["State"][0] for pid in (supervisor, *inside)] == ["T"] * (1 + len(inside)))
     assert terminal.modes() == modes
     terminal.type("fg\n")
     wait_for(lambda: terminal.modes() != modes)
@@ -123,7 +124,7 @@ def test_dangerous_escapes_do_not_arrive(box, terminal):
 def test_the_terminal_is_restored(box, terminal, ending, status):
     modes = terminal.modes()
     mess = r"stty raw -echo; printf \"\033[?1049h\033[?25l\033[?1000h\"".replace('\\"', '"')
-    terminal.type(f"cordon run --limit wall_time=1s sh -c '{mess}; {ending}'\n")
+    terminal.type(f"cordon run --limit wall_time={box.slowness}s sh -c '{mess}; {ending}'\n")
     terminal.expect("\x1b[?1000h")
     terminal.expect("\x1b[?1049l\x1b[?25h\x1b[?1000l")
     assert terminal.status() == status
