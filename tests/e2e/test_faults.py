@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
 from box import is_alive, wait_for
 
 FULL = bool(os.environ.get("CORDON_FULL_FAULTS"))
@@ -32,6 +33,7 @@ def children():
     return [pid for path in Path("/proc/self/task").glob("*/children") for pid in map(int, path.read_text().split())]
 
 
+@pytest.mark.container_only
 def test_the_supervisor_dies_at_any_moment(box):
     box.write(".env", "canary\n")
     script = "for i in 1 2 3; do echo $i >file$i; echo $i; done"

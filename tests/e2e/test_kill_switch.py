@@ -49,7 +49,7 @@ def test_kill_needs_no_supervisor(box, model):
 
 
 def test_kill_with_a_supervisor_that_never_wakes(box):
-    process = box.start("echo x >file; echo ready; sleep 60", "--name", "job")
+    process = box.start(f"echo x >file; {box.flush}; echo ready; sleep 60", "--name", "job")
     inside = descendants(process.pid)
     seize = f"import ctypes, time; p = ctypes.CDLL(None).ptrace; print(p(16902, {process.pid}, 0, 0)"
     holder = box.popen(["python3", "-uc", f"{seize}, p(16903, {process.pid}, 0, 0)); time.sleep(60)"])
@@ -60,6 +60,7 @@ def test_kill_with_a_supervisor_that_never_wakes(box):
     assert box.json("verify")["intact"] and box.json("show")["outcome"] == "killed"
 
 
+@pytest.mark.container_only
 def test_kill_while_the_sandbox_forks_at_its_limit(box):
     program = """import os, signal, time
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])

@@ -118,7 +118,7 @@ def test_gc_never_removes_unapplied_changes_unasked(box):
         box.sh(script, "--name", name)
     box.cordon("apply", "applied")
     box.cordon("discard", "discarded")
-    lost = box.start("touch d; echo ready; sleep 60", "--name", "lost")
+    lost = box.start(f"touch d; {box.flush}; echo ready; sleep 60", "--name", "lost")
     lost.kill()
     lost.wait()
     box.start("echo ready; sleep 60", "--name", "live")

@@ -74,6 +74,7 @@ def test_exit_statuses(box, command, status):
     assert (record["outcome"], record["exit_code"]) == ("failed" if status else "completed", status)
 
 
+@pytest.mark.both_tiers
 def test_process_settings_are_the_callers(box):
     script = "umask; ulimit -n; grep -E 'Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status"
     setup = "umask 077; ulimit -Sn 500; trap '' HUP; "

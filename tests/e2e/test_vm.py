@@ -127,6 +127,7 @@ def test_the_kill_switch_cuts_the_power_and_what_was_synced_survives(vm):
     assert_survived(vm, "killed")
 
 
+@pytest.mark.thorough
 def test_changes_survive_a_limit(vm):
     vm.sh(SYNCED + "exec yes", "--limit", "output=1K", status=124)
     assert_survived(vm, "limit")
