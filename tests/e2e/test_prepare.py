@@ -22,7 +22,6 @@ def files(box, serve):
     return server
 
 
-@pytest.mark.both_tiers
 def test_a_c_project_is_built_on_the_host_and_runs_start_from_that(box):
     box.write("main.c", '#include <stdio.h>\nint main(void) { puts("built"); }\n')
     box.write("Makefile", "main: main.c\ntest: main\n\t./main\n")

@@ -167,6 +167,7 @@ def test_bubblewrap_works_inside(vm):
     assert vm.sh(inner).split() == ["README", "2"]
 
 
+@pytest.mark.thorough
 def test_claude_code_completes_a_turn(vm, agents, serve):
     steps = [Step("Writing.", "Bash", {"command": "uname -r | tee release"}), Step("It is written.")]
     model = serve(ScriptedModel(KEY, steps))
