@@ -77,22 +77,6 @@ static void exclude_unreadable(int top, const char *path, struct strv *argv)
     }
 }
 
-/* The home is the run's own copy, where a lost mode does less harm than a lost file. */
-static void open_up(int parent, const char *name)
-{
-    struct stat status;
-    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
-        return;
-    if (fchmodat(parent, name, (status.st_mode & 0777) | (S_ISDIR(status.st_mode) ? 0500 : 0400), 0) < 0)
-        return;
-    AUTO_LISTING struct listing listing = {0};
-    AUTO_CLOSE int dir = open_directory(parent, name);
-    if (dir >= 0)
-        listing_read(&listing, dir);
-    for (const struct dirent64 *entry; (entry = listing_next(&listing));)
-        open_up(dir, entry->d_name);
-}
-
 int make_image(const struct vm_plan *plan, const char *name)
 {
     AUTO_STRV struct strv argv = {0};
@@ -107,8 +91,6 @@ int make_image(const struct vm_plan *plan, const char *name)
     int result = run_bounded(&argv, plan->most_image_bytes);
     AUTO_CLOSE int top = result < 0 ? open_directory(AT_FDCWD, source) : -1;
     if (top >= 0)
-        if (streq(name, DRIVE_EXTRAS))
-            open_up(top, "home");
     exclude_unreadable(top, "", &argv);
     result = argv.count > usual ? run_bounded(&argv, plan->most_image_bytes) : result;
     return result < 0 ? fail_context("cannot make the image of the %s", name) : 0;

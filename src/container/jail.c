@@ -14,6 +14,7 @@
 
 #define EXTRAS JAIL_SOURCES "/" DRIVE_EXTRAS
 #define WORKSPACE JAIL_SOURCES "/" DRIVE_WORKSPACE
+#define MOST_LEVELS 300
 
 /* Mounts a copy of `name` in `from`, or with `moves` that very mount, at `path` in the jail. */
 static int place(const struct entry *entry, int from, const char *name, const char *path, bool moves)
@@ -44,6 +45,25 @@ static int add_programs(const struct entry *entry)
     return 0;
 }
 
+/* An image has only what its owner can read. In the run's own home, a lost mode is better than a lost file.
+ */
+static void open_up(int parent, const char *name, int levels)
+{
+    struct stat status;
+    if (fstatat(parent, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || S_ISLNK(status.st_mode))
+        return;
+    mode_t needed = S_ISDIR(status.st_mode) ? 0500 : 0400;
+    if ((status.st_mode & needed) != needed &&
+        fchmodat(parent, name, (status.st_mode & 0777) | needed, 0) < 0)
+        return;
+    AUTO_LISTING struct listing listing = {0};
+    AUTO_CLOSE int dir = S_ISDIR(status.st_mode) && levels ? open_directory(parent, name) : -1;
+    if (dir >= 0)
+        listing_read(&listing, dir);
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));)
+        open_up(dir, entry->d_name, levels - 1);
+}
+
 int jail_arrange(const struct entry *entry, int stage, int tree)
 {
     const struct container_spec *spec = entry->spec;
@@ -63,6 +83,7 @@ int jail_arrange(const struct entry *entry, int stage, int tree)
         {tree >= 0, tree, LAYER_ROOT, JAIL_SOURCES "/" DRIVE_SYSTEM, false},
         {true, stage, STAGE_VM, JAIL_STAGE, false},
     };
+    open_up(stage, STAGE_HOME, MOST_LEVELS);
     FOR_EACH (one, places)
         if (one->is_wanted && place(entry, one->from, one->name, one->path, one->moves) < 0)
             return -1;
