@@ -91,7 +91,7 @@ int make_image(const struct vm_plan *plan, const char *name)
     int result = run_bounded(&argv, plan->most_image_bytes);
     AUTO_CLOSE int top = result < 0 ? open_directory(AT_FDCWD, source) : -1;
     if (top >= 0)
-    exclude_unreadable(top, "", &argv);
+        exclude_unreadable(top, "", &argv);
     result = argv.count > usual ? run_bounded(&argv, plan->most_image_bytes) : result;
     return result < 0 ? fail_context("cannot make the image of the %s", name) : 0;
 }
