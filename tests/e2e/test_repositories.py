@@ -246,7 +246,7 @@ def test_a_copy_goes_on_from_an_earlier_run(box, flags):
 
 def test_a_copy_outlives_its_supervisor(box):
     box.write("dir/.env", "canary\n")
-    run = box.start("echo x >new; echo ready; sleep 60", *role(box, "workspace: copy"))
+    run = box.start(f"echo x >new; {box.flush}; echo ready; sleep 60", *role(box, "workspace: copy"))
     run.kill()
     run.wait()
     assert paths(box) == ["new"]
