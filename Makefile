@@ -25,16 +25,18 @@ demo:
 	$(MAKE) all
 	$(PYTHON) -B examples/demo/demo.py build/cordon
 
-# Every test runs twice: on the programs as they ship, and under ASan and UBSan.
+# The tests run twice: on the programs as they ship, and under ASan and UBSan, without those whose time goes to
+# emulation, real agents or Debian's installer.
+UNSANITIZED = -m 'not vm' -k 'not debian' $(foreach name,cgroup_v2 profiles,--ignore=tests/e2e/test_$(name).py)
 test:
 	scripts/install-packages build vm demo test lint
 	scripts/fetch-kernel build
 	scripts/install-agents build-agents
 	scripts/build-guest build-guest
 	scripts/build-mirror build-mirror
-	$(MAKE) all lint
+	$(MAKE) lint
 	scripts/run-tests build-release
-	scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
+	PYTEST_ADDOPTS="$(UNSANITIZED)" scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
 	scripts/in-own-network scripts/fuzz 5
 
 # Each real agent waits ten minutes for an approval. After `make test`.
@@ -45,7 +47,8 @@ test-patience:
 fuzz:
 	scripts/in-own-network scripts/fuzz $(SECONDS)
 
-lint: all
+lint: build/build.ninja
+	ninja -C build src/seccomp_filters.h
 	@clang-format --dry-run --Werror $(C_FILES)
 	scripts/tidy
 	shellcheck $(SHELL_FILES)
