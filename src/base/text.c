@@ -41,6 +41,21 @@ static bool changes_direction(uint32_t c)
            (c >= 0x2066 && c <= 0x2069);
 }
 
+/* Unicode's default ignorable code points, and its marks for annotations. */
+static bool is_drawn_as_nothing(uint32_t c)
+{
+    static const struct {
+        uint32_t first, last;
+    } ranges[] = {{0xad, 0xad},       {0x34f, 0x34f},     {0x115f, 0x1160},  {0x17b4, 0x17b5},
+                  {0x180b, 0x180f},   {0x200b, 0x200f},   {0x2060, 0x206f},  {0x3164, 0x3164},
+                  {0xfe00, 0xfe0f},   {0xfeff, 0xfeff},   {0xffa0, 0xffa0},  {0xfff0, 0xfffc},
+                  {0x1bca0, 0x1bca3}, {0x1d173, 0x1d17a}, {0xe0000, 0xe0fff}};
+    FOR_EACH (range, ranges)
+        if (c >= range->first && c <= range->last)
+            return true;
+    return false;
+}
+
 void text_add_visible(struct buf *out, const char *bytes, size_t length, unsigned flags)
 {
     for (size_t at = 0; at < length;) {
@@ -49,8 +64,9 @@ void text_add_visible(struct buf *out, const char *bytes, size_t length, unsigne
         bool layout = (flags & TEXT_KEEP_LAYOUT) && (c == '\n' || c == '\t');
         if (size == 0 || ((c < 0x20 || c == 0x7f) && !layout))
             buf_printf(out, "\\x%02x", (unsigned char)bytes[at]);
-        else if ((c >= 0x80 && c < 0xa0) || changes_direction(c))
-            buf_printf(out, "\\u%04x", c);
+        else if ((c >= 0x80 && c < 0xa0) || changes_direction(c) ||
+                 ((flags & TEXT_SHOW_BLANKS) && is_drawn_as_nothing(c)))
+            buf_printf(out, c > 0xffff ? "\\U%08x" : "\\u%04x", c);
         else
             buf_add(out, bytes + at, size);
         at += size ? size : 1;

@@ -9,6 +9,7 @@ bool utf8_valid(const char *bytes, size_t length);
 
 enum {
     TEXT_KEEP_LAYOUT = 1, /* let tabs and newlines through */
+    TEXT_SHOW_BLANKS = 2, /* also spell out the characters that a font draws as nothing */
 };
 
 /* Appends `bytes`, with controls, bidirectional marks and broken UTF-8 spelled out as escapes. */

@@ -81,13 +81,8 @@ int select_changes(struct selection *selection, const struct review *review,
         if (path)
             strv_add(&selection->paths, path_below(path, review->project));
     }
-    int result = selection_make(selection, &review->set);
-    /* What cannot be applied without ignored files can still be shown, with them. */
-    if (result < 0 && selection->with_flagged && !selection->with_ignored) {
-        selection->with_ignored = true;
-        selection->ignored = 0;
-        result = selection_make(selection, &review->set);
-    }
+    int result = selection->with_flagged ? selection_make_for_showing(selection, &review->set)
+                                         : selection_make(selection, &review->set);
     CHANGESET_FOR_EACH (change, &selection->taken) {
         if (change->ignored && review->has_unseen_ignored && version_has_contents(&change->new)) {
             fail("%s has not been shown, since git ignores it", change->path);

@@ -20,6 +20,8 @@
 struct printer {
     const struct changeset *set;
     const struct selection *selection; /* or NULL */
+    const struct diff_style *style;
+    const struct change *current;
     bool to_terminal, as_counts;
     uint64_t files, added, removed;
     struct process helper;
@@ -39,6 +41,10 @@ static const char *colour_of(const char *line, bool *in_hunk)
 
 static int emit(const struct printer *printer, const struct buf *text)
 {
+    if (printer->style->take) {
+        printer->style->take(printer->style->context, printer->current, text);
+        return 0;
+    }
     AUTO_BUF struct buf visible = {0};
     bool in_colour = !env_value("NO_COLOR") && !streq(env_value("TERM") ?: "dumb", "dumb") &&
                      isatty(STDERR_FILENO) && !printer->as_counts;
@@ -290,6 +296,7 @@ static int print_all(struct printer *printer)
     AUTO_FREE const struct change **partners = xcalloc(printer->set->count + 1, sizeof *partners);
     find_renames(printer, partners);
     CHANGESET_FOR_EACH (change, printer->set) {
+        printer->current = change;
         const struct change *partner = partners[change - printer->set->changes];
         if (partner &&
             change->new.type == ENTRY_FILE &&print_rename(printer, partner->path, change->path) < 0)
@@ -312,6 +319,7 @@ int diff_print(const struct changeset *set, const struct selection *selection, s
 {
     struct printer printer = {.set = set,
                               .selection = selection,
+                              .style = &style,
                               .to_terminal = style.for_terminal || style.as_counts,
                               .as_counts = style.as_counts,
                               .channel = -1};

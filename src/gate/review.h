@@ -54,6 +54,10 @@ int apply_recover(const struct state *state, const char *project);
 
 struct diff_style {
     bool for_terminal, as_counts;
+    /* If it is set, it gets the raw text in place of stdout: the notes, with no change, and then each patch.
+     */
+    void (*take)(void *context, const struct change *change, const struct buf *text);
+    void *context;
 };
 
 /* Prints `set` as a patch, on stdout. The selection says what is flagged. */

@@ -127,6 +127,17 @@ int selection_make(struct selection *selection, const struct changeset *set)
     return 0;
 }
 
+int selection_make_for_showing(struct selection *selection, const struct changeset *set)
+{
+    if (selection_make(selection, set) == 0)
+        return 0;
+    if (selection->with_ignored)
+        return -1;
+    selection->with_ignored = true;
+    selection->ignored = 0;
+    return selection_make(selection, set);
+}
+
 void selection_free(struct selection *selection)
 {
     strv_free(&selection->paths);

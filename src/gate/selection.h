@@ -23,6 +23,8 @@ struct selection {
 
 /* Describes its error. */
 int selection_make(struct selection *selection, const struct changeset *set);
+/* The same, but what cannot be applied without ignored files can still be shown, with them. */
+int selection_make_for_showing(struct selection *selection, const struct changeset *set);
 /* Why a change is flagged, or NULL. */
 const char *selection_flag(const struct selection *selection, const struct change *change);
 void selection_free(struct selection *selection);

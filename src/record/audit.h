@@ -17,6 +17,7 @@
 #define AUDIT_FILE "audit.jsonl"
 #define TRANSCRIPT_FILE "transcript.jsonl"
 #define SERVICE_LOG_FILE "service-%s.log"
+#define AUDIT_MOST_INPUT 1024 /* bytes of a tool call's input; the transcript has it all */
 #define AUDIT_SIGNATURE_KEY ",\"signature\":\""
 
 /* The files beside the log that keep a run's output, in the order of a console's pumps. */

@@ -12,7 +12,6 @@
 #include <sys/socket.h>
 
 enum {
-    MOST_LOGGED = 1024, /* of an input; the transcript has it all */
     MOST_TOLD = 200,
     MOST_REASON = 600,
 };
@@ -239,7 +238,7 @@ static void judge_call(struct run *run, struct matter *matter, bool is_malformed
     enum limit reached = referee->calls >= run->limits.of[LIMIT_TOOL_CALLS] ? LIMIT_TOOL_CALLS
                          : streak > run->limits.of[LIMIT_REPEATS]           ? LIMIT_REPEATS
                                                                             : NO_LIMIT_REACHED;
-    AUTO_FREE char *start = xstrndup(matter->input.data, MIN(matter->input.length, MOST_LOGGED));
+    AUTO_FREE char *start = xstrndup(matter->input.data, MIN(matter->input.length, AUDIT_MOST_INPUT));
     log_matter(run, "tool_call", matter, json_pack("{s:o}", "input", json_text(start)));
     run_end_at_limit(run, reached);
     if (reached == NO_LIMIT_REACHED) {
