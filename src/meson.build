@@ -185,6 +185,17 @@ core_sources = shared_sources + files(
   'workspace/tree.c',
 )
 
+core_sources += files(
+  'report/changes.c',
+  'report/events.c',
+  'report/html.c',
+  'report/page.c',
+  'report/run.c',
+  'report/style.c',
+  'report/summary.c',
+  'report/timeline.c',
+)
+
 libraries = [dependency('threads')]
 static_libraries = [dependency('threads')]
 foreach name : ['jansson', 'libsodium', 'yaml-0.1']
@@ -263,6 +274,7 @@ cli_sources = files(
   'cli/prepare.c',
   'cli/ps.c',
   'cli/publish.c',
+  'cli/report.c',
   'cli/run.c',
   'cli/show.c',
   'cli/snapshots.c',

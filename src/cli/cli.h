@@ -44,7 +44,8 @@ struct command {
 extern const struct command command_run, command_ps, command_show, command_diff, command_apply,
     command_discard, command_kill, command_doctor, command_exec, command_log, command_verify, command_halt,
     command_unhalt, command_gc, command_init, command_trust, command_explain, command_out, command_approvals,
-    command_approve, command_deny, command_publish, command_lint, command_prepare, command_snapshots;
+    command_approve, command_deny, command_publish, command_lint, command_prepare, command_snapshots,
+    command_report;
 
 void print_transcript_line(const char *line, size_t length);
 

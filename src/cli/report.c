@@ -1,0 +1,53 @@
+#include "cli/cli.h"
+
+#include "report/report.h"
+
+#include <stdio.h>
+
+static const struct option_row options[] = {
+    {"output", "FILE", "Write the page here, for you alone to read; this is required", false},
+    {"key", "FILE", "Require the audit log to be signed with this key, public or private", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static void print_result(const struct arguments *arguments, const struct page *page, const char *kind,
+                         const struct run_id *id)
+{
+    STRV_FOR_EACH (problem, &page->problems)
+        say("%s", *problem);
+    if (!streq(page->outcome, "completed"))
+        say("%s %s did not complete: its outcome is '%s'", kind, id->text, page->outcome);
+    if (argument(arguments, "json")) {
+        json_auto_t *json = json_pack("{s:s, s:s, s:b}", kind, id->text, "outcome", page->outcome, "intact",
+                                      !page->has_broken_log);
+        json_set_bytes(json, "output", argument(arguments, "output"));
+        json_set_strv(json, "problems", &page->problems);
+        json_print(json);
+        return;
+    }
+    printf("Wrote the report of %s %s to ", kind, id->text);
+    print_visible(argument(arguments, "output"));
+    putchar('\n');
+}
+
+static int report(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    struct signing_key key = {0};
+    struct run_id id;
+    const char *path = argument(arguments, "output"), *key_file = argument(arguments, "key");
+    AUTO_PAGE struct page page = {.state = &state, .key = key_file ? &key : NULL};
+    if (!path) {
+        fail("'cordon report' needs --output FILE");
+        return fail_remedy("For example: cordon report --output report.html");
+    }
+    if (page_check_path(path) < 0 || (key_file && signing_key_load(&key, key_file) < 0) ||
+        find_run(arguments, &state, &id) < 0 || report_run(&page, &id) < 0 || page_save(&page, path) < 0)
+        return -1;
+    print_result(arguments, &page, "run", &id);
+    return 0;
+}
+
+const struct command command_report = {
+    "report", "[RUN]", "Write one HTML page about a run or a flow", options, 0, 1, report};

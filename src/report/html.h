@@ -1,0 +1,19 @@
+/*
+ * Writing HTML. Markup comes only from formats, which are literals. Every value passes through one function,
+ * which lets nothing be markup and nothing be unseen. No value from a run belongs in an attribute.
+ */
+#pragma once
+
+#include "base/buf.h"
+
+enum {
+    HTML_LONGEST_VALUE = 4096 /* bytes; what follows is left out, and that is said in its place */
+};
+
+/* Appends text. Controls, bidirectional marks, blanks and broken UTF-8 become escapes, in a <mark>. */
+void html_text(struct buf *out, const char *bytes, size_t length);
+/* It knows %ju, %zu, %% and %s. That may be NULL, and is as html_text, but with tabs and newlines escaped
+ * too. */
+void html(struct buf *out, const char *markup, ...) PRINTF(2, 3);
+/* Appends what these functions wrote into another buffer. */
+void html_join(struct buf *out, const struct buf *written);
