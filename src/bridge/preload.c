@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <stdarg.h>
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's names are reserved */
 __attribute__((visibility("default"))) int open64(const char *path, int flags, ...)
 {
     va_list arguments;

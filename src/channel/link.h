@@ -50,7 +50,7 @@ int parcel_read(const struct frame *frame, const char *body, struct parcel *parc
 int link_open(struct link *link, enum lane_kind kind, int fd);
 /* For a number that the other end chose. With an `fd` of -1 it is closed at once. */
 int link_accept(struct link *link, uint16_t lane, enum lane_kind kind, int fd);
-void link_close(struct link *link, uint16_t lane);
+void link_close(struct link *link, uint16_t number);
 
 /* Takes in bytes from the other end. */
 int link_feed(struct link *link, const char *bytes, size_t length);
