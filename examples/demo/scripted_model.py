@@ -116,6 +116,9 @@ class ScriptedModel(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def script_for(self, asked: Json) -> list[Step]:
+        return self.script
+
     def answer(self, handler: Handler, request: Request) -> None:
         if request.headers.get("x-api-key") != self.key:
             error = {"type": "authentication_error", "message": "invalid x-api-key"}
@@ -123,10 +126,10 @@ class ScriptedModel(ThreadingHTTPServer):
         elif "count_tokens" in request.path:
             handler.send(200, b'{"input_tokens": 10}')
         elif (asked := json.loads(request.body)).get("stream"):
-            events = events_of(reply_to(asked, self.script))
+            events = events_of(reply_to(asked, self.script_for(asked)))
             handler.stream(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode() for event in events)
         else:
-            handler.send(200, json.dumps(reply_to(asked, self.script)).encode())
+            handler.send(200, json.dumps(reply_to(asked, self.script_for(asked))).encode())
 
     def close(self) -> None:
         self.shutdown()

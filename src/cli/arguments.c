@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
+#include "record/flow.h"
 #include "record/index.h"
 #include "workspace/project.h"
 
@@ -96,6 +97,20 @@ int find_run(const struct arguments *arguments, struct state *state, struct run_
         return index_resolve(state, arguments->operands.items[0], id);
     AUTO_PROJECT struct project project = {0};
     return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
+}
+
+/* A run's name or prefix keeps its meaning, whatever flows there are. */
+int find_run_or_flow(const struct arguments *arguments, struct state *state, struct run_id *id)
+{
+    if (find_run(arguments, state, id) == 0)
+        return 0;
+    struct error why = *last_error();
+    if (state->fd >= 0 && arguments->operands.count && why.code == ENOENT &&
+        flow_resolve(state, arguments->operands.items[0], id) == 0)
+        return 1;
+    if (last_error()->code == ENOENT)
+        *last_error() = why;
+    return -1;
 }
 
 int open_project(struct project *project, struct state *state)

@@ -45,7 +45,7 @@ extern const struct command command_run, command_ps, command_show, command_diff,
     command_discard, command_kill, command_doctor, command_exec, command_log, command_verify, command_halt,
     command_unhalt, command_gc, command_init, command_trust, command_explain, command_out, command_approvals,
     command_approve, command_deny, command_publish, command_lint, command_prepare, command_snapshots,
-    command_report;
+    command_report, command_flow;
 
 void print_transcript_line(const char *line, size_t length);
 
@@ -57,6 +57,8 @@ void print_command_help(const struct command *command);
 
 /* Opens the state, and finds the run that the first operand names, else this project's latest. */
 int find_run(const struct arguments *arguments, struct state *state, struct run_id *id);
+/* The same, but the operand may name a flow. Returns 1 if it does. */
+int find_run_or_flow(const struct arguments *arguments, struct state *state, struct run_id *id);
 /* Finds the project, refuses one that no run could use, and opens the state. */
 int open_project(struct project *project, struct state *state);
 /* Asks on the terminal. Fails, and describes that, unless the answer is yes. */

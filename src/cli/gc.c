@@ -65,6 +65,8 @@ static int gc(const struct arguments *arguments)
     }
     if (!dry && gc_remove(&state, &plan.removable) < 0)
         return -1;
+    if (!dry)
+        gc_remove_flows(&state, age);
     AUTO_FREE char *cache = dry ? NULL : cache_locate(state.path);
     if (cache)
         cache_trim(cache, age);

@@ -15,7 +15,7 @@ static int kill_named(const struct arguments *arguments, struct state *state, st
 {
     AUTO_STRV struct strv ids = {0};
     struct run_id id;
-    if (find_run(arguments, state, &id) < 0)
+    if (find_run_or_flow(arguments, state, &id) < 0)
         return -1;
     strv_add(&ids, id.text);
     return kill_runs(state, &ids, KILL_RUN, killed);
@@ -44,4 +44,4 @@ static int kill_command(const struct arguments *arguments)
 }
 
 const struct command command_kill = {
-    "kill", "RUN | --all", "End a run at once, and keep its changes", options, 0, 1, kill_command};
+    "kill", "RUN | --all", "End a run or a flow at once, and keep its changes", options, 0, 1, kill_command};

@@ -1,7 +1,8 @@
 #include "cli/cli.h"
 
 #include "base/text.h"
-#include "policy/limits.h"
+#include "flow/summary.h"
+#include "record/flow.h"
 #include "run/settle.h"
 
 #include <stdio.h>
@@ -67,6 +68,19 @@ static void print_usage(const json_t *run)
     }
 }
 
+static int show_flow(const struct state *state, const struct run_id *id, bool as_json)
+{
+    json_auto_t *flow = flow_load(state, id);
+    if (!flow)
+        return -1;
+    AUTO_FREE char *summary = flow_describe(flow);
+    if (as_json)
+        json_print(flow);
+    else
+        puts(summary);
+    return 0;
+}
+
 static int show(const struct arguments *arguments)
 {
     static const char *const plain[] = {"name",      "from", "project",    "started",
@@ -76,8 +90,9 @@ static int show(const struct arguments *arguments)
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
     struct run_id id;
-    if (find_run(arguments, &state, &id) < 0)
-        return -1;
+    int is_flow = find_run_or_flow(arguments, &state, &id);
+    if (is_flow)
+        return is_flow < 0 ? -1 : show_flow(&state, &id, argument(arguments, "json") != NULL);
     settle_sweep(&state, SETTLE_IN_PASSING);
     if (record_open(&record, &state, &id) < 0)
         return -1;
@@ -90,6 +105,8 @@ static int show(const struct arguments *arguments)
     print_list(record.json, "command");
     FOR_EACH (key, plain)
         print_line(*key, json_get_text(record.json, *key));
+    print_line("flow", json_get_text(json_object_get(record.json, "flow"), "id"));
+    print_line("stage", json_get_text(json_object_get(record.json, "flow"), "stage"));
     print_changes(json_object_get(record.json, "changeset"));
     print_usage(record.json);
     print_line("audit head", json_get_text(json_object_get(record.json, "audit"), "head"));
@@ -98,4 +115,5 @@ static int show(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_show = {"show", "[RUN]", "Print a run's record", options, 0, 1, show};
+const struct command command_show = {"show", "[RUN]", "Print the record of a run or a flow", options, 0,
+                                     1,      show};

@@ -3,13 +3,9 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "record/terms.h"
+#include "run/offspring.h"
 #include "run/run.h"
 #include "snapshot/choice.h"
-
-#include <signal.h>
-#include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 /* Among them are the key files that the run's policy named. Git's settings are cleaned, not hidden. */
 static void hide_as_before(struct policy *policy, const json_t *record)
@@ -78,41 +74,35 @@ static int execute(struct run_options *options, const struct errand *errand, jso
     return run_execute(options, record);
 }
 
-static _Noreturn void be_supervisor(const struct errand *errand, const struct review *review, int report)
+struct assignment {
+    const struct errand *errand;
+    const struct review *review;
+};
+
+static int supervise(void *context, json_t **record)
 {
     static struct run_options options;
-    json_t *record = NULL;
-    int null = open("/dev/null", O_RDONLY | O_CLOEXEC), status = -1;
+    const struct errand *errand = ((struct assignment *)context)->errand;
+    const struct review *review = ((struct assignment *)context)->review;
     options = (struct run_options){
         .project = {review->project, ""}, .command = errand->command, .given = errand->given, .quiet = true};
-    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
-        fail_errno("cannot start a sandbox");
-    else if (build_policy(&options.policy, errand->role, &review->record) == 0 &&
-             stand_on_snapshot(&options, errand, review) == 0)
-        status = execute(&options, errand, &record);
+    int status = build_policy(&options.policy, errand->role, &review->record) < 0 ||
+                         stand_on_snapshot(&options, errand, review) < 0
+                     ? -1
+                     : execute(&options, errand, record);
     if (status < 0)
         error_print();
-    const char *id = json_get_text_or_empty(record, "id");
-    _exit(write_all(report, id, strlen(id)) < 0 || status < 0 ? STATUS_ERROR : status);
+    return status;
 }
 
 int errand_run(struct errand *errand, const struct review *review)
 {
-    AUTO_CLOSE int report = message_attachment("", 0);
-    char id[RUN_ID_LENGTH + 1] = "";
-    pid_t parent = getpid();
-    fflush(stdout);
-    signal(SIGCHLD, SIG_DFL);
-    pid_t child = report < 0 ? -1 : fork();
-    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent))
-        _exit(STATUS_ERROR);
-    if (child == 0)
-        be_supervisor(errand, review, report);
-    int status;
-    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        return fail_errno("cannot start a sandbox");
-    if (read_exactly_at(report, id, RUN_ID_LENGTH, 0) == 0 && run_id_parse(id, &errand->id) &&
-        changes_discard(review->state, &errand->id) < 0)
+    struct offspring child;
+    if (offspring_start(&child, STDERR_FILENO, supervise, &(struct assignment){errand, review}) < 0)
+        return -1;
+    struct verdict verdict = offspring_wait(&child);
+    errand->id = verdict.id;
+    if (*errand->id.text && changes_discard(review->state, &errand->id) < 0)
         error_print();
-    return shell_status(status);
+    return verdict.status;
 }

@@ -50,10 +50,7 @@ int node_check_plain(const struct node *node);
 int node_blame(const struct node *node);
 #define node_fail(node, ...) (error_set(0, __VA_ARGS__), (void)node_blame(node), failure())
 
-/*
- * One row for each key that a map may have. `read` gets the address `offset` bytes into the target. Without a
- * `read`, the key is refused, as one of a feature that this version lacks.
- */
+/* One row for each key that a map may have. `read` gets the address `offset` bytes into the target. */
 struct field {
     const char *key;
     int (*read)(const struct node *value, void *target);

@@ -31,8 +31,7 @@ static int unknown_key(const struct node *key, const struct field *fields, size_
     AUTO_STRV struct strv known = {0};
     for (size_t i = 0; i < count; i++) {
         suggestion_offer(&suggestion, fields[i].key);
-        if (fields[i].read)
-            strv_add(&known, fields[i].key);
+        strv_add(&known, fields[i].key);
     }
     node_fail(key, "unknown key '%s'", key->text);
     if (suggestion.best)
@@ -51,18 +50,13 @@ int read_fields(const struct node *map, const struct field *fields, size_t count
             row++;
         if (row == count)
             return unknown_key(map->children[i], fields, count);
-        if (!fields[row].read) {
-            node_fail(map->children[i], "this version of cordon does not have '%s'", fields[row].key);
-            return fail_remedy(
-                "It will not run without enforcing it. Remove the key, or use a later version.");
-        }
     }
     /* In the table's order, so that a row can rely on those above it. */
     for (const struct field *field = fields; field < fields + count; field++) {
         const struct node *value = node_member(map, field->key);
         if (!value && field->required)
             return node_fail(map, "the key '%s' is missing", field->key);
-        if (value && field->read && field->read(value, (char *)target + field->offset) < 0)
+        if (value && field->read(value, (char *)target + field->offset) < 0)
             return -1;
     }
     return 0;

@@ -79,6 +79,7 @@ void policy_free(struct policy *policy)
     role_free(&policy->role);
     role_free(&policy->ceiling);
     environment_free(&policy->environment);
+    flow_definitions_free(&policy->flows);
     free(policy->file);
     strv_free(&policy->roles);
     strv_free(&policy->host_files);

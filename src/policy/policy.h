@@ -6,6 +6,7 @@
 
 #include "policy/api.h"
 #include "policy/environment.h"
+#include "policy/flow.h"
 #include "policy/service.h"
 
 #define CEILING_FILE "/etc/cordon/policy.yaml"
@@ -60,6 +61,7 @@ struct policy {
     struct role ceiling; /* what has no origin there is not bounded */
     bool has_ceiling;
     struct environment environment;
+    struct flow_definitions flows;
 
     char *file;
     struct strv roles;                    /* that the file names */

@@ -13,6 +13,13 @@ int check_name(const struct node *name, const char *kind)
     return 0;
 }
 
+int check_role_named(const struct node *name)
+{
+    return role_is_built_in(name->text) || strv_contains(&reading_of(name)->policy->roles, name->text)
+               ? 0
+               : node_fail(name, "there is no role named '%s'", name->text);
+}
+
 int check_not_fixed(const struct node *value, bool fixed)
 {
     return fixed ? node_fail(value, "the administrator's ceiling, " CEILING_FILE ", has set this already")
@@ -127,7 +134,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
         {"audit", read_audit, 0, false},
         {"environment", read_environment, offsetof(struct policy, environment), false},
         {"services", read_services, 0, false},
-        {"flows", NULL, 0, false},
+        {"flows", read_flows, offsetof(struct policy, flows), false},
     };
     AUTO_DOCUMENT struct document document = {.context = &(struct reading){policy, source}};
     if ((source->text

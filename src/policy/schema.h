@@ -19,6 +19,8 @@ static inline const struct reading *reading_of(const struct node *node)
 /* A name for a role or a model: it appears in URLs. */
 int check_name(const struct node *name, const char *kind);
 
+/* Once `roles` has been read. */
+int check_role_named(const struct node *name);
 int check_not_fixed(const struct node *value, bool fixed);
 
 /* For a `char *`, in lower case. */
@@ -29,6 +31,8 @@ int read_path(const struct node *value, void *target);
 int read_pinned_path(const struct node *value, void *target);
 /* For a `struct strv`: a program to run on the host, and its arguments. */
 int read_command(const struct node *value, void *target);
+/* The same for one that runs inside, which may be a line for the shell. It pins nothing. */
+int read_inner_command(const struct node *value, void *target);
 /* For a `struct key_source`. */
 int read_key(const struct node *value, void *target);
 
@@ -54,5 +58,7 @@ int read_model_definitions(const struct node *value, void *policy);
 int read_services(const struct node *value, void *policy);
 /* For a model whose keys, `service` among them, have been read. */
 int finish_served_model(const struct node *value, struct model *model);
+/* For a `struct flow_definitions`. */
+int read_flows(const struct node *value, void *target);
 /* For a `struct outer_proxy`. */
 int read_outer_proxy(const struct node *value, void *target);

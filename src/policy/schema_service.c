@@ -5,8 +5,7 @@
 
 #define USUAL_TIMEOUT (60 * SECOND)
 
-/* It runs inside, so unlike read_command this pins nothing, and leaves paths as they are. */
-static int read_inner_command(const struct node *value, void *target)
+int read_inner_command(const struct node *value, void *target)
 {
     struct strv *command = target;
     if (value->kind == NODE_SCALAR) {
@@ -79,9 +78,8 @@ static int read_role_names(const struct node *value, void *target)
     if (read_texts(value, target) < 0)
         return -1;
     for (size_t i = 0; i < names->count; i++)
-        if (!role_is_built_in(names->items[i]) &&
-            !strv_contains(&reading_of(value)->policy->roles, names->items[i]))
-            return node_fail(value->children[i], "there is no role named '%s'", names->items[i]);
+        if (check_role_named(value->children[i]) < 0)
+            return -1;
     return names->count ? 0 : node_fail(value, "with an empty list, the service would never start");
 }
 

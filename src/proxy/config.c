@@ -100,6 +100,12 @@ int config_load(int fd)
         config.limits.of[limit] = amount_from_json(
             limit, json_object_get(json_object_get(json, "limits"), limit_table[limit].name));
 
+    if (json_object_get(json, "pocket")) {
+        config.purse = purse_map(PROXY_PURSE_FD, true);
+        if (!config.purse)
+            return -1;
+        config.pocket = &config.purse->pockets[json_get_number(json, "pocket") % MOST_PARALLEL_RUNS];
+    }
     json_get_strv(json, "features", &config.features);
     json_t *replies = json_object_get(json_object_get(json, "downloads"), "replies");
     config.downloads.are_cached = replies != NULL;

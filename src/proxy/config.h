@@ -5,6 +5,7 @@
 #include "policy/limits.h"
 #include "policy/rule.h"
 #include "proxy/net/tls.h"
+#include "record/purse.h"
 
 struct route {
     char *name, *base;
@@ -36,6 +37,8 @@ struct config {
         struct strv except;
     } proxy;
     struct amounts limits;
+    struct purse *purse; /* in a flow; else NULL */
+    struct pocket *pocket;
     struct strv features;
     json_t *prices; /* cordon's own */
     bool has_request_hooks;

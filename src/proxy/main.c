@@ -13,6 +13,7 @@
 #include "proxy/client.h"
 #include "proxy/config.h"
 #include "proxy/egress/authority.h"
+#include "proxy/model/budget.h"
 #include "proxy/model/inference.h"
 #include "proxy/net/dial.h"
 
@@ -114,6 +115,8 @@ static int serve(void)
         return -1;
     close(PROXY_CONFIG_FD);
     close(PROXY_GAUGES_FD);
+    close(PROXY_PURSE_FD);
+    budget_start();
     tasks_watch(PROXY_CHANNEL_FD, on_supervisor, NULL);
     if (confine() < 0 || offer_authority() < 0)
         return -1;

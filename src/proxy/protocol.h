@@ -15,6 +15,7 @@ enum {
     PROXY_GAUGES_FD, /* a struct proxy_gauges, to be mapped */
     PROXY_SPOOL_FD,  /* during `prepare`: a file to append downloads to */
     PROXY_CACHE_FD,  /* during `prepare --offline`: the directory that has them */
+    PROXY_PURSE_FD,  /* in a flow: see record/purse.h */
 };
 
 enum {

@@ -46,6 +46,16 @@ static void add_approval(int run, const char *name, json_t *list)
         json_array_append(list, approval);
 }
 
+void approvals_of_run(const struct state *state, const struct run_id *id, json_t *list)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_CLOSE int run = state_open_run(state, id);
+    if (run >= 0 && list_names(run, &names) == 0)
+        STRV_FOR_EACH (name, &names)
+            if (after_prefix(*name, APPROVAL_PREFIX) && !strchr(*name, '.'))
+                add_approval(run, *name, list);
+}
+
 int approvals_list(const struct state *state, json_t *list)
 {
     AUTO_STRV struct strv runs = {0};
@@ -53,13 +63,8 @@ int approvals_list(const struct state *state, json_t *list)
         return -1;
     STRV_FOR_EACH (text, &runs) {
         struct run_id id;
-        AUTO_STRV struct strv names = {0};
-        AUTO_CLOSE int run =
-            run_id_parse(*text, &id) && live_is_supervised(state, &id) ? state_open_run(state, &id) : -1;
-        if (run >= 0 && list_names(run, &names) == 0)
-            STRV_FOR_EACH (name, &names)
-                if (after_prefix(*name, APPROVAL_PREFIX) && !strchr(*name, '.'))
-                    add_approval(run, *name, list);
+        if (run_id_parse(*text, &id) && live_is_supervised(state, &id))
+            approvals_of_run(state, &id, list);
     }
     return 0;
 }

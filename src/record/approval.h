@@ -31,5 +31,6 @@ struct decision {
 struct digest approval_digest(const char *kind, const char *name, const struct buf *input);
 int approval_post(int run, const json_t *head, const struct buf *input);
 void approval_remove(int run, const char *id);
-/* Adds those of all live runs, each with its "input" and "digest". */
+/* These add those of one run, and of all live runs, each with its "input" and "digest". */
+void approvals_of_run(const struct state *state, const struct run_id *id, json_t *list);
 int approvals_list(const struct state *state, json_t *list);

@@ -168,6 +168,7 @@ int index_resolve(const struct state *state, const char *text, struct run_id *id
     }
     if (!*found.text) {
         fail("there is no run '%s'", text);
+        last_error()->code = ENOENT;
         return fail_remedy("List the runs with: cordon ps --all");
     }
     *id = found;

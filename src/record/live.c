@@ -18,7 +18,7 @@ static struct note_path note_path(const struct run_id *id)
     return path;
 }
 
-int live_create(const struct state *state, const struct run_id *id, bool queued)
+int live_create(const struct state *state, const struct run_id *id, const struct run_id *flow, bool queued)
 {
     AUTO_CLOSE int dir = state_subdirectory(state, "live");
     if (dir < 0)
@@ -26,6 +26,8 @@ int live_create(const struct state *state, const struct run_id *id, bool queued)
     /* It gets its name only once it is locked, so that nobody takes a starting run for a lost one. */
     AUTO_CLOSE int fd = openat(dir, ".", O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
     struct live_note note = {.format = 1, .queued_since = queued ? clock_now() : 0};
+    if (flow)
+        note.flow = *flow;
     struct flock lock = {.l_type = F_WRLCK};
     char unnamed[40];
     snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", fd);
@@ -63,6 +65,7 @@ struct live_note live_read(int note)
     struct live_note contents = {0};
     if (pread(note, &contents, sizeof contents, 0) < 0)
         return (struct live_note){0};
+    contents.flow.text[RUN_ID_LENGTH] = '\0';
     return contents;
 }
 

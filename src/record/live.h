@@ -55,10 +55,11 @@ struct live_note {
     struct process_mark sandbox, proxy;
     struct note_progress progress;
     char cgroups[3000]; /* paths, each followed by a newline */
+    struct run_id flow; /* that the run belongs to, or empty. A flow has a note too, with its own id here */
 };
 
-/* Creates and locks the note. Returns its descriptor, or describes its error. */
-int live_create(const struct state *state, const struct run_id *id, bool queued);
+/* Creates and locks the note. `flow` may be NULL. Returns its descriptor, or describes its error. */
+int live_create(const struct state *state, const struct run_id *id, const struct run_id *flow, bool queued);
 /* Returns its descriptor, or -1 with errno. A supervisor must not open its own note. */
 int live_open(const struct state *state, const struct run_id *id);
 void live_remove(const struct state *state, const struct run_id *id);

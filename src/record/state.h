@@ -3,6 +3,7 @@
  *
  *   runs/ID/        a run's record, and all else that belongs to it
  *   live/ID         exists until the run's record is final; see live.h
+ *   flows/ID/       a flow's record and purse
  *   index           one line for each run, oldest first, so that no command has to list runs/
  *   names/NAME      a link whose target is the id of the latest run by that name
  *   halted          exists while runs are refused

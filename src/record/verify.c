@@ -125,7 +125,7 @@ static int check_story(const struct record *record, const struct story *story)
     static const char *const files[] = AUDIT_OUTPUT_FILES;
     if (check_fields(story->start, record->json,
                      "command command_hex project directory name role principal isolation gate limits "
-                     "policy_digest from capability inputs terms policy_paths services") < 0)
+                     "policy_digest from capability inputs terms policy_paths services flow") < 0)
         return -1;
     if (!is_final(record))
         return 0;

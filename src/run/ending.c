@@ -46,6 +46,11 @@ void run_end_at_limit(struct run *run, enum limit limit)
     if (limit == LIMIT_DISK && run->meter.disk.nearly_full && run->meter.usage.of[limit] <= allowed) {
         fail("the disk that holds %s is nearly full", run->state.path);
         fail_remedy("Make room there first; 'cordon gc' removes old runs.");
+    } else if (limit == LIMIT_WALL_TIME && membership_sets_limit(run, limit)) {
+        fail("its flow reached its wall_time limit");
+    } else if (membership_sets_limit(run, limit)) {
+        fail("its flow reached its %s limit (%s)", row->name,
+             units_format(row->unit, run->options->member->limits.of[limit]).text);
     } else {
         fail("it reached its %s limit (%s)", row->name, units_format(row->unit, allowed).text);
         if (limit == LIMIT_DISK && run->meter.disk.inferred)
@@ -79,6 +84,7 @@ void run_heed_proxy(struct run *run, bool at_once)
 void run_check_kill_switch(struct run *run)
 {
     struct kill_request request = live_read(run->note).kill;
+    request = request.kind ? request : membership_kill_request(run);
     if (run->ending.outcome != OUTCOME_RUNNING || (!request.kind && halt_check(&run->state) == 0))
         return;
     if (request.kind)

@@ -51,7 +51,8 @@ static int start_proxy(struct gateway *gateway)
                        [PROXY_CONFIG_FD] = config,
                        [PROXY_GAUGES_FD] = gauges,
                        [PROXY_SPOOL_FD] = downloads ? downloads->spool : -1,
-                       [PROXY_CACHE_FD] = downloads ? downloads->cache : -1};
+                       [PROXY_CACHE_FD] = downloads ? downloads->cache : -1,
+                       [PROXY_PURSE_FD] = gateway->routes.member ? gateway->routes.member->purse : -1};
     struct spawn spawn = {.program = program,
                           .argv = argv,
                           .envp = envp,

@@ -4,11 +4,13 @@
 #include "base/dir.h"
 #include "base/error.h"
 #include "container/cgroup.h"
+#include "record/flow.h"
 #include "record/index.h"
 #include "run/settle.h"
 #include "workspace/stage.h"
 
 #include <stdio.h>
+#include <sys/file.h>
 
 /* A run is renamed before it is removed, so that an interruption leaves no half of one. */
 #define DOOMED_PREFIX "removed-"
@@ -74,6 +76,42 @@ int gc_remove(const struct state *state, const struct strv *ids)
             return fail_errno("cannot remove run %s", *text);
     }
     return ids->count ? index_prune(state) : 0;
+}
+
+static bool has_runs_left(const struct state *state, const json_t *flow)
+{
+    const char *key;
+    json_t *attempts, *attempt;
+    size_t index;
+    json_object_foreach (json_object_get(flow, "attempts"), key, attempts) {
+        json_array_foreach (attempts, index, attempt) {
+            struct run_id id;
+            AUTO_CLOSE int run =
+                run_id_parse(json_string_value(attempt) ?: "", &id) ? state_open_run(state, &id) : -1;
+            if (run >= 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+void gc_remove_flows(const struct state *state, uint64_t older_than)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_CLOSE int flows = open_directory(state->fd, "flows");
+    if (flows < 0 || list_names(flows, &names) < 0)
+        return;
+    STRV_FOR_EACH (name, &names) {
+        struct run_id id;
+        struct stat status;
+        AUTO_CLOSE int dir = run_id_parse(*name, &id) ? open_directory(flows, *name) : -1;
+        if (dir < 0 || flock(dir, LOCK_EX | LOCK_NB) < 0 || fstat(dir, &status) < 0 ||
+            nanoseconds(status.st_mtim) + older_than > clock_wall())
+            continue;
+        json_auto_t *flow = flow_read(dir, &id);
+        if (flow ? !has_runs_left(state, flow) : last_error()->code == ENOENT)
+            remove_tree(flows, *name);
+    }
 }
 
 void gc_plan_free(struct gc_plan *plan)

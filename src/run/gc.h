@@ -13,4 +13,6 @@ struct gc_plan {
 /* With `recover`, it first cleans up after lost runs, which loses nothing. */
 int gc_survey(struct gc_plan *plan, const struct state *state, uint64_t older_than, bool recover);
 int gc_remove(const struct state *state, const struct strv *ids);
+/* Removes the flows that are over, that old, and have no run left. */
+void gc_remove_flows(const struct state *state, uint64_t older_than);
 void gc_plan_free(struct gc_plan *plan);

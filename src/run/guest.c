@@ -119,7 +119,7 @@ int guest_plan(struct run *run)
                                        .is_setup = ground->is_setup,
                                        .has_home = ground->has_home,
                                        .has_git = layout_has_git(&run->sight.layout),
-                                       .has_inputs = run->input_count > 0,
+                                       .has_inputs = inputs_are_mounted(run),
                                        .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
                                        .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ,
                                        .has_earlier_changes = run->options->from != NULL};

@@ -62,14 +62,7 @@ static int prepare_stage(struct run *run, int project)
         if (text && stage_add_to_home(run->record.dir, files->items[i], text, is_for_this_run, owner) < 0)
             return -1;
     }
-    for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
-        if (record_lock(&input->record) < 0 ||
-            stage_add_input(run->record.dir, input->record.dir, input->name, owner,
-                            run->limits.of[LIMIT_DISK]) < 0)
-            return fail_context("cannot take the results of run %s", input->record.id.text);
-        record_unlock(&input->record);
-    }
-    return container_send_stage(&run->container, layout, run->record.dir);
+    return inputs_hand_over(run) < 0 ? -1 : container_send_stage(&run->container, layout, run->record.dir);
 }
 
 static int scan_view(const struct run *run, const struct view *view, int root, struct mask *mask,

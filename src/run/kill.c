@@ -92,7 +92,8 @@ static int await_death(struct target *target)
     return 0;
 }
 
-int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed)
+static int kill_listed(const struct state *state, const struct strv *ids, enum kill_kind kind,
+                       struct strv *killed)
 {
     AUTO_FREE struct target *targets = xcalloc(ids->count, sizeof *targets);
     struct error trouble = {0};
@@ -116,6 +117,51 @@ int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind 
     }
     *last_error() = trouble;
     return *trouble.message ? -1 : 0;
+}
+
+/* The id of the flow that a live run belongs to, or that this is; else empty. */
+static struct run_id flow_of(const struct state *state, const char *text)
+{
+    struct run_id id;
+    AUTO_CLOSE int note = run_id_parse(text, &id) ? live_open(state, &id) : -1;
+    return note < 0 ? (struct run_id){0} : live_read(note).flow;
+}
+
+/*
+ * A flow is marked first, and its runs are looked for second. A run makes its note, and then looks at its
+ * flow's. So none gets away, even if the flow's own process goes on starting them.
+ */
+static int add_flows(const struct state *state, struct strv *ids, enum kill_kind kind)
+{
+    AUTO_STRV struct strv flows = {0};
+    AUTO_STRV struct strv live = {0};
+    STRV_FOR_EACH (text, ids) {
+        struct run_id id, flow = flow_of(state, *text);
+        AUTO_CLOSE int note = run_id_parse(flow.text, &id) ? live_open(state, &id) : -1;
+        if (note >= 0)
+            live_write(note, kill, (&(struct kill_request){kind, getuid()}));
+        if (*flow.text)
+            strv_add_once(&flows, flow.text);
+    }
+    if (flows.count == 0 || live_list(state, &live) < 0)
+        return flows.count ? -1 : 0;
+    STRV_FOR_EACH (text, &live)
+        if (strv_contains(&flows, flow_of(state, *text).text))
+            strv_add_once(ids, *text);
+    return 0;
+}
+
+int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed)
+{
+    AUTO_STRV struct strv all = {0};
+    strv_add_all(&all, ids);
+    int found = kind == KILL_NONE ? 0 : add_flows(state, &all, kind);
+    struct error trouble = *last_error();
+    if (kill_listed(state, &all, kind, killed) < 0)
+        return -1;
+    if (found < 0)
+        *last_error() = trouble;
+    return found;
 }
 
 int kill_all_runs(const struct state *state, enum kill_kind kind, struct strv *killed)

@@ -6,6 +6,7 @@
 /*
  * Kills the runs with these ids, and returns once all in them is dead. Adds to `killed`, if it is not
  * NULL, those that were going. KILL_NONE is for runs that have no supervisor left to tell.
+ * Otherwise the id of a flow, or of any of its runs, ends the whole flow.
  * If one cannot be killed it goes on with the rest, and describes its error.
  */
 int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed);

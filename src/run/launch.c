@@ -49,7 +49,7 @@ static int start_container(struct run *run)
         .files = &files,
         .listen = run->gateway.routes.config != NULL,
         .ports = &role->ports,
-        .has_inputs = run->input_count > 0,
+        .has_inputs = inputs_are_mounted(run),
         .is_jail = run->guest.is_wanted,
         .read_only = role->choices[CHOICE_CAPABILITY] == CAPABILITY_READ && !run->guest.is_wanted,
         .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
@@ -83,19 +83,6 @@ static void set_start_time(struct run *run)
     uint64_t now = clock_wall();
     json_set_text(run->record.json, "started", clock_format(now).text);
     json_set_number(run->record.json, "started_ns", now);
-}
-
-static json_t *inputs_to_json(const struct run *run)
-{
-    json_t *list = json_array();
-    for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
-        AUTO_FREE char *path = xformat(SANDBOX_IN "/%s", input->name);
-        json_array_append_new(list,
-                              json_pack("{s:s, s:O?, s:O?, s:s}", "run", input->record.id.text, "principal",
-                                        json_object_get(input->record.json, "principal"), "outcome",
-                                        json_object_get(input->record.json, "outcome"), "path", path));
-    }
-    return list;
 }
 
 /* The files in the project that the policy consists of, by each name that leads to them. */
@@ -155,6 +142,7 @@ static json_t *first_record(const struct run *run, const json_t *policy)
         json_set_strv(json, "drift", &options->ground.drift);
         json_set_number(json, "checked_ns", options->ground.checked_at);
     }
+    membership_amend_record(run, json);
     testbed_amend_record(run, json);
     return json;
 }
@@ -164,7 +152,7 @@ static int log_start(struct run *run, json_t *policy)
     static const char *const keys[] = {"command",       "command_hex", "project", "directory", "name",
                                        "role",          "isolation",   "gate",    "from",      "limits",
                                        "policy_digest", "capability",  "inputs",  "terms",     "policy_paths",
-                                       "services",      "snapshot",    "drift"};
+                                       "services",      "snapshot",    "drift",   "flow"};
     json_t *fields = json_pack("{s:I}", "user", (json_int_t)getuid());
     FOR_EACH (key, keys)
         json_object_set(fields, *key, json_object_get(run->record.json, *key));
@@ -263,7 +251,8 @@ int run_launch(struct run *run)
     settle_sweep(&run->state, SETTLE_IN_PASSING);
     if (audit_prepare(&run->audit, &run->options->policy.audit) < 0)
         return -1;
-    run->note = live_create(&run->state, &run->record.id, queued);
+    const struct membership *member = run->options->member;
+    run->note = live_create(&run->state, &run->record.id, member ? &member->flow : NULL, queued);
     if (run->note < 0 || (queued && (register_run(run) < 0 || run_wait_for_turn(run) < 0)))
         return -1;
     if (role_has_hooks(&run->options->policy.role, HOOK_BEFORE_RUN) &&

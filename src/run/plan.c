@@ -51,6 +51,7 @@ static int plan_environment(struct run *run)
         AUTO_FREE char *both = xformat("%s %s", preload, strv_variable(env, "NODE_OPTIONS"));
         strv_set_variable(env, "NODE_OPTIONS", both);
     }
+    membership_set_variables(run, env);
     return routes_check_leaks(&run->gateway.routes, env, &run->options->command);
 }
 
@@ -131,27 +132,6 @@ static int open_earlier(struct run *run)
                : inherit_strictness(&run->options->policy.role, earlier);
 }
 
-static int open_input(struct run *run, const char *text)
-{
-    struct run_id id;
-    if (index_resolve(&run->state, text, &id) < 0)
-        return -1;
-    for (size_t i = 0; i < run->input_count; i++)
-        if (streq(run->inputs[i].record.id.text, id.text))
-            return fail("run %s is given twice", id.text);
-    struct input *input = APPEND(run->inputs, run->input_count);
-    if (record_open(&input->record, &run->state, &id) < 0 || settle_lock(&input->record, &run->state) < 0)
-        return -1;
-    record_unlock(&input->record);
-    /* A name may have moved on, so it is used only where it was the way to the run. */
-    const char *name = json_get_text(input->record.json, "name");
-    input->name = name && streq(name, text) ? text : json_get_text_or_empty(input->record.json, "id");
-    if (!record_has_outcome(&input->record, OUTCOME_COMPLETED))
-        say("the input from run %s may be partial: its outcome is '%s'", id.text,
-            json_get_text_or_empty(input->record.json, "outcome"));
-    return 0;
-}
-
 int run_check_tier(const struct role *role)
 {
     if (role->choices[CHOICE_ISOLATION] != ISOLATION_VM || machine_check_programs() == 0)
@@ -174,6 +154,7 @@ static void resolve_limits(struct run *run)
         run->limits.of[LIMIT_MEMORY] = MIN(run->limits.of[LIMIT_MEMORY], GUEST_USUAL_MEMORY);
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         run->limits.of[limit] = MIN(run->limits.of[limit], role->limits.of[limit]);
+    membership_lower_limits(run);
 }
 
 static int check_hooks(const struct hooks *hooks)
@@ -198,11 +179,8 @@ int run_plan(struct run *run)
         return -1;
     if (options->from && open_earlier(run) < 0)
         return fail_context("--from");
-    if (run_check_tier(&policy->role) < 0 || check_hooks(&policy->role.hooks) < 0)
+    if (run_check_tier(&policy->role) < 0 || check_hooks(&policy->role.hooks) < 0 || inputs_plan(run) < 0)
         return -1;
-    STRV_FOR_EACH (input, &options->inputs)
-        if (open_input(run, *input) < 0)
-            return fail_context("--input");
     run->principal = xformat("spiffe://cordon/%s/%s", policy->role.name, run->record.id.text);
     run->guest.is_wanted = policy->role.choices[CHOICE_ISOLATION] == ISOLATION_VM;
     resolve_limits(run);
@@ -215,6 +193,8 @@ int run_plan(struct run *run)
                                 .state = run->state.path,
                                 .ground = &options->ground};
     run->gateway.routes.downloads = options->downloads;
+    run->gateway.routes.member = options->member;
+    run->gateway.routes.limits = &run->limits;
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
         sight_plan(&run->sight, &options->command, &run->job.env) < 0 ||
         (run->guest.is_wanted && guest_plan(run) < 0))

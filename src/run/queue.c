@@ -25,7 +25,7 @@ static int count_others(const struct run *run, struct others *others)
         if (note < 0 || !live_supervisor(note, NULL))
             continue;
         struct live_note contents = live_read(note);
-        if (live_was_killed(&contents))
+        if (live_was_killed(&contents) || streq(contents.flow.text, *text))
             continue;
         others->running += contents.queued_since == 0;
         others->ahead += contents.queued_since &&

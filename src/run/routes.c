@@ -260,7 +260,9 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
         return 0;
     AUTO_FREE char *proxy = xformat("http://%s:%d", inner_loopback(role), PROXY_PORT);
     routes->config = json_pack("{s:s, s:[], s:[], s:[], s:o}", "token", token, "models", "network", "ports",
-                               "limits", limits_to_json(&role->limits));
+                               "limits", limits_to_json(routes->limits));
+    if (routes->member)
+        json_set_number(routes->config, "pocket", routes->member->pocket_index);
     json_set_strv(routes->config, "features", &role->features);
     if (routes->downloads) {
         routes->inspects = true;

@@ -6,13 +6,17 @@
 
 #include "policy/policy.h"
 #include "run/ground.h"
+#include "run/membership.h"
 
 struct routes {
     json_t *config;          /* NULL if the role has no way out, and so no proxy */
     struct strv secrets;     /* that are long enough to look for */
     struct buf certificates; /* for the sandbox to trust, besides the system's */
     bool inspects;
-    const struct download_source *downloads; /* the caller's to set; or NULL */
+    /* The caller's to set. The last two may be NULL. */
+    const struct amounts *limits;
+    const struct download_source *downloads;
+    const struct membership *member;
 };
 
 /* Fetches the role's keys, and sets variables in `env`. */

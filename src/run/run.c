@@ -196,7 +196,7 @@ static void finish(struct run *run)
     }
 }
 
-int run_execute(struct run_options *options, json_t **record)
+static struct run *new_run(struct run_options *options)
 {
     /* Static, because a pump that is stuck in a write may use it until the process exits. */
     static struct run run;
@@ -217,16 +217,29 @@ int run_execute(struct run_options *options, json_t **record)
         .command_status = -1,
     };
     random_hex(run.record.id.text, RUN_ID_LENGTH);
+    if (options->member)
+        run.record.id = options->member->run;
     signal(SIGCHLD, SIG_DFL);
-    if (run_plan(&run) < 0 || (options->detach && run_detach(&run) < 0))
+    return &run;
+}
+
+int run_rehearse(struct run_options *options)
+{
+    return run_plan(new_run(options));
+}
+
+int run_execute(struct run_options *options, json_t **record)
+{
+    struct run *run = new_run(options);
+    if (run_plan(run) < 0 || (options->detach && run_detach(run) < 0))
         return -1;
-    run.signals = console_take_signals();
-    if (run.signals < 0 || run_launch(&run) < 0)
-        run_end(&run, OUTCOME_ERROR, STATUS_ERROR);
+    run->signals = console_take_signals();
+    if (run->signals < 0 || run_launch(run) < 0)
+        run_end(run, OUTCOME_ERROR, STATUS_ERROR);
     else
-        run_supervise(&run);
-    finish(&run);
-    *record = run.record.json;
-    *last_error() = run.ending.why;
-    return run.ending.status;
+        run_supervise(run);
+    finish(run);
+    *record = run->record.json;
+    *last_error() = run->ending.why;
+    return run->ending.status;
 }

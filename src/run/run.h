@@ -14,6 +14,7 @@
 #include "run/console.h"
 #include "run/gateway.h"
 #include "run/guest.h"
+#include "run/membership.h"
 #include "run/meter.h"
 #include "run/referee.h"
 #include "run/sight.h"
@@ -33,6 +34,7 @@ struct run_options {
     bool is_step;        /* of `prepare`. It is no project's latest either, and keeps no changes */
     const char *results; /* see struct step */
     const struct download_source *downloads; /* or NULL */
+    const struct membership *member;         /* or NULL */
     struct strv inputs;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;
@@ -44,12 +46,6 @@ struct ending {
     int status;           /* cordon's own exit status */
     enum limit limit;     /* for OUTCOME_LIMIT */
     struct error why;     /* for other ends that the command did not choose */
-};
-
-/* A run whose /out this one reads. */
-struct input {
-    struct record record;
-    const char *name; /* below /in */
 };
 
 struct run {
@@ -94,6 +90,9 @@ struct run {
  * there is one. A refusal before anything began is described, and returns -1. Once in a process.
  */
 int run_execute(struct run_options *options, json_t **record);
+
+/* Refuses what run_execute would refuse before it began, and starts nothing. Once in a process. */
+int run_rehearse(struct run_options *options);
 
 /* Refuses a role whose tier is missing. Describes its error. */
 int run_check_tier(const struct role *role);

@@ -5,15 +5,13 @@
 #include "base/dir.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "run/offspring.h"
 #include "run/run.h"
 #include "snapshot/downloads.h"
 #include "snapshot/layer.h"
 
-#include <signal.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 
 #define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -22,10 +20,10 @@ enum {
     TAIL_LINES = 15,
 };
 
-/* What the step's process tells its parent. */
-struct verdict {
-    struct run_id id;
-    struct error why;
+struct assignment {
+    const struct preparation *preparation;
+    const struct step *step;
+    const struct download_source *downloads;
 };
 
 char *preparation_directory(const struct preparation *preparation)
@@ -109,23 +107,14 @@ static int choose_options(struct run_options *options, const struct preparation 
     return step->allow && step->network != STEP_OFFLINE ? allow_too(policy, step->allow) : 0;
 }
 
-static _Noreturn void be_supervisor(const struct preparation *preparation, const struct step *step,
-                                    int output, int report, const struct download_source *downloads)
+static int supervise(void *context, json_t **record)
 {
     static struct run_options options;
-    struct verdict verdict = {0};
-    json_t *record = NULL;
-    int null = open("/dev/null", O_RDONLY | O_CLOEXEC), status = -1;
-    if (null < 0 || dup2(null, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
-        dup2(output, STDERR_FILENO) < 0) {
-        fail_errno("cannot start a sandbox");
-    } else if (choose_options(&options, preparation, step) == 0) {
-        options.downloads = downloads;
-        status = run_execute(&options, &record);
-    }
-    verdict.why = *last_error();
-    run_id_parse(json_get_text_or_empty(record, "id"), &verdict.id);
-    _exit(write_all(report, &verdict, sizeof verdict) < 0 || status < 0 ? STATUS_ERROR : status);
+    const struct assignment *assignment = context;
+    if (choose_options(&options, assignment->preparation, assignment->step) < 0)
+        return -1;
+    options.downloads = assignment->downloads;
+    return run_execute(&options, record);
 }
 
 static void read_tail(int output, struct strv *lines)
@@ -165,30 +154,26 @@ static void pass_on(int output, off_t *at)
     }
 }
 
-static int attend(const struct preparation *preparation, pid_t child, int output)
+static struct verdict attend(const struct preparation *preparation, struct offspring *child, int output)
 {
-    AUTO_CLOSE int pidfd = pidfd_of(child);
     bool is_shown = !preparation->verbose && isatty(STDERR_FILENO);
     uint64_t began = clock_now();
     off_t shown = 0;
-    for (bool is_over = pidfd < 0; !is_over;) {
-        is_over = pidfd_exited(pidfd, 200);
+    for (bool is_over = false; !is_over;) {
+        is_over = pidfd_exited(child->process.pidfd, 200);
         if (preparation->verbose)
             pass_on(output, &shown);
         else if (is_shown)
             show_progress(output, began);
     }
     fputs(is_shown ? "\r\033[K" : "", stderr);
-    int status;
-    return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? STATUS_ERROR : shell_status(status);
+    return offspring_wait(child);
 }
 
-static int explain_failure(const struct preparation *preparation, const struct step *step, int status,
-                           int output, int report)
+static int explain_failure(const struct preparation *preparation, const struct step *step,
+                           const struct verdict *verdict, int output)
 {
-    struct verdict verdict = {0};
     AUTO_STRV struct strv lines = {0};
-    read_exactly_at(report, &verdict, sizeof verdict, 0);
     read_tail(output, &lines);
     for (size_t i = lines.count - MIN(lines.count, TAIL_LINES); !preparation->verbose && i < lines.count;
          i++) {
@@ -196,12 +181,12 @@ static int explain_failure(const struct preparation *preparation, const struct s
         text_add_visible(&visible, lines.items[i], strlen(lines.items[i]), TEXT_KEEP_LAYOUT);
         fprintf(stderr, "      | %s\n", buf_text(&visible));
     }
-    *last_error() = verdict.why;
-    if (!*verdict.why.message)
-        fail("it failed with status %d", status);
-    if (*verdict.id.text)
-        fail_remedy("%s%sIts log is kept: cordon log --output %s", verdict.why.remedy,
-                    *verdict.why.remedy ? "\n" : "", verdict.id.text);
+    *last_error() = verdict->why;
+    if (!*verdict->why.message)
+        fail("it failed with status %d", verdict->status);
+    if (*verdict->id.text)
+        fail_remedy("%s%sIts log is kept: cordon log --output %s", verdict->why.remedy,
+                    *verdict->why.remedy ? "\n" : "", verdict->id.text);
     return fail_context("%s", step->title);
 }
 
@@ -222,22 +207,17 @@ int step_run(const struct preparation *preparation, const struct step *step)
     AUTO_CLOSE int spool = open_scratch_file(preparation);
     AUTO_CLOSE int output = open_scratch_file(preparation);
     const struct download_source source = {spool, cache, preparation->offline ? preparation->replies : NULL};
-    AUTO_CLOSE int report = message_attachment("", 0);
-    pid_t parent = getpid();
-    fflush(stdout);
-    signal(SIGCHLD, SIG_DFL);
-    pid_t child = spool < 0 || output < 0 || report < 0 ? -1 : fork();
-    if (child == 0 && (prctl(PR_SET_PDEATHSIG, SIGTERM) < 0 || getppid() != parent))
-        _exit(STATUS_ERROR);
-    if (child == 0)
-        be_supervisor(preparation, step, output, report, is_recorded ? &source : NULL);
-    if (child < 0)
+    struct offspring child;
+    if (spool < 0 || output < 0)
         return fail_errno("cannot start a sandbox");
-    int status = attend(preparation, child, output);
+    if (offspring_start(&child, output, supervise,
+                        &(struct assignment){preparation, step, is_recorded ? &source : NULL}) < 0)
+        return -1;
+    struct verdict verdict = attend(preparation, &child, output);
     if (is_recorded && downloads_take(preparation->state, spool, step->downloads) < 0)
         return -1;
-    if (status != 0)
-        return explain_failure(preparation, step, status, output, report);
+    if (verdict.status != 0)
+        return explain_failure(preparation, step, &verdict, output);
     return step->kind == STEP_SETUP && step->results && layer_tidy(step->results) < 0
                ? fail_context("%s", step->title)
                : 0;

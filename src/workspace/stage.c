@@ -55,11 +55,10 @@ int stage_inherit(int run, int earlier_run, uid_t owner, uint64_t most_bytes)
                : copy_in(&copy, earlier_run, STAGE_OUT, run, STAGE_OUT);
 }
 
-int stage_add_input(int run, int other_run, const char *name, uid_t owner, uint64_t most_bytes)
+int stage_add_input(int run, int other_run, const char *name, struct tree_copy *copy)
 {
-    struct tree_copy copy = {.use = TREE_FOR_ROLE, .owner = owner, .budget = most_bytes};
     AUTO_FREE char *path = path_join(STAGE_IN, name);
-    return copy_in(&copy, other_run, STAGE_OUT, run, path);
+    return copy_in(copy, other_run, STAGE_OUT, run, path);
 }
 
 /* An earlier run may have left anything in the way, so that it would be the one to brief the next. */

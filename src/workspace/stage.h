@@ -5,6 +5,7 @@
 #pragma once
 
 #include "workspace/changeset.h"
+#include "workspace/tree.h"
 
 #define STAGE_UPPER "upper" /* the overlay's writable layer, or the whole of a copy */
 #define STAGE_WORK "work"   /* the overlay's scratch space */
@@ -46,7 +47,7 @@ int stage_restore(const struct restore_input *input, struct strv *conflicts);
 /* Copies an earlier run's home and /out. */
 int stage_inherit(int run, int earlier_run, uid_t owner, uint64_t most_bytes);
 /* Copies another run's /out to where it will be /in/NAME. */
-int stage_add_input(int run, int other_run, const char *name, uid_t owner, uint64_t most_bytes);
+int stage_add_input(int run, int other_run, const char *name, struct tree_copy *copy);
 
 struct capture_input {
     int run;

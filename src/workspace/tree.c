@@ -67,11 +67,14 @@ static bool is_wanted(const struct tree_copy *copy, const struct place *place, c
 
 static int copy_entry(struct tree_copy *copy, const struct place *place, const char *name)
 {
+    AUTO_FREE char *path = path_join(place->path, name);
+    if (copy->only && !path_below(path, copy->only) && !path_below(copy->only, path))
+        return 0;
     struct stat status;
     if (fstatat(place->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     if (!is_wanted(copy, place, name, status.st_mode)) {
-        strv_take(&copy->left_out, path_join(place->path, name));
+        strv_add(&copy->left_out, path);
         return 0;
     }
     if ((uint64_t)status.st_blocks * 512 > copy->budget) {
@@ -137,4 +140,39 @@ int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_tim
     return fchownat(dir, name, owner, owner, AT_SYMLINK_NOFOLLOW) < 0
                ? -1
                : utimensat(dir, name, keep_time ? times : NULL, AT_SYMLINK_NOFOLLOW);
+}
+
+static int search_in(struct tree_search *search, const struct place *parent, const char *name)
+{
+    struct stat status;
+    AUTO_STRV struct strv names = {0};
+    if (fstatat(parent->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT && parent->depth < 0 ? 0 : -1;
+    AUTO_FREE char *path = parent->depth < 0 ? xstrdup("") : path_join(parent->path, name);
+    bool is_directory = S_ISDIR(status.st_mode), matches = *path && path_matches(search->pattern, path);
+    bool is_copied = S_ISREG(status.st_mode) || (is_directory && parent->depth < DEEPEST);
+    if (is_copied ? matches && is_directory == search->wants_directories : matches || is_directory) {
+        errno = E2BIG;
+        if (search->found.count + search->left_out.count == search->most)
+            return -1;
+        strv_add(is_copied ? &search->found : &search->left_out, path);
+        return 0;
+    }
+    if (!is_directory)
+        return 0;
+    if ((status.st_mode & 0500) != 0500 &&
+        fchmodat(parent->from, name, (status.st_mode & 0777) | 0500, 0) < 0)
+        return -1;
+    AUTO_CLOSE int dir = open_directory(parent->from, name);
+    if (dir < 0 || list_names(dir, &names) < 0)
+        return -1;
+    STRV_FOR_EACH (entry, &names)
+        if (search_in(search, &(struct place){dir, -1, path, parent->depth + 1}, *entry) < 0)
+            return -1;
+    return 0;
+}
+
+int tree_search(struct tree_search *search, int from, const char *name)
+{
+    return search_in(search, &(struct place){from, -1, "", -1}, name);
 }

@@ -13,8 +13,9 @@ enum tree_use {
 
 struct tree_copy {
     enum tree_use use;
-    uid_t owner;     /* -1, or the id to give it */
-    uint64_t budget; /* bytes that may yet be written */
+    uid_t owner;      /* -1, or the id to give it */
+    uint64_t budget;  /* bytes that may yet be written */
+    const char *only; /* the one path to take, with all below it; or NULL */
     uint64_t files;
     struct strv left_out;
 };
@@ -26,3 +27,16 @@ int tree_copy(struct tree_copy *copy, int from, const char *name, int to);
 int tree_copy_contents(int from, int to, off_t size);
 /* Copies one file or link to the same path below `to`, making its directories. Fails with errno. */
 int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_time);
+
+struct tree_search {
+    const char *pattern;
+    bool wants_directories;
+    size_t most;
+    struct strv found, left_out;
+};
+
+/*
+ * Lists the files below `name` that match, or the directories, without looking inside those. What matches and
+ * would not be copied goes in `left_out`. Fails with errno; E2BIG is more than `most` entries.
+ */
+int tree_search(struct tree_search *search, int from, const char *name);

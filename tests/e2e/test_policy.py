@@ -212,6 +212,8 @@ def test_a_file_as_people_save_it_means_the_same(user_box, encoding):
         ("step", "environment: {setup: [{?}]}"),
         ("service", "services: {a: {?}}"),
         ("ready", "services: {a: {command: a, ready: {?}}}"),
+        ("flow", "flows: {a: {?}}"),
+        ("stage", "flows: {a: {stages: {a: {?}}}}"),
         ("limits", "defaults: {limits: {?}}"),
     ],
 )

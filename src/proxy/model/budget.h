@@ -1,16 +1,13 @@
 /*
  * The limits `tokens` and `cost`. A request reserves its worst case before it goes out, and settles
- * afterwards, so what is spent and what is reserved never add up to more than a limit.
+ * afterwards, so what is spent and what is reserved never add up to more than a limit. In a flow, the same
+ * holds over all its runs.
  */
 #pragma once
 
-#include "policy/limits.h"
 #include "proxy/model/price.h"
 #include "proxy/net/task.h"
-
-struct amount {
-    uint64_t tokens, cost;
-};
+#include "record/purse.h"
 
 struct claim {
     /* Set by the caller. */
@@ -27,7 +24,10 @@ struct claim {
     bool is_open;
 };
 
+void budget_start(void);
 bool budget_is_set(void);
+/* Ends the run, and its flow too if that has no more left than the run has. Returns -1. */
+int budget_reach_limit(enum limit limit, const char *detail);
 /* Waits while others' reservations are in the way. Fails, and ends the run, if it can never fit. */
 enum progress budget_reserve(struct claim *claim, struct task *task);
 /* It may be called again, with a later report. */

@@ -290,7 +290,7 @@ int inference_feed(struct inference *inference, const struct buf *piece, bool is
                                          claim->asked || claim->cap < claim->price.most_output
                                              ? "all that was left"
                                              : "the cap for a model whose max_output is not in its price");
-        account_reach_limit(claim->clamped_by, detail);
+        budget_reach_limit(claim->clamped_by, detail);
     }
     return 0;
 }

@@ -1,0 +1,167 @@
+#include "cli/layers.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "flow/flow.h"
+#include "flow/summary.h"
+#include "gate/review.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static const struct option_row options[] = {
+    {"policy", "FILE", "Use this policy, and not the project's cordon.yaml", false},
+    {"limit", "NAME=VALUE", "Set a limit for the whole flow, such as cost=5", true},
+    {"allow-emulation", NULL, "Run proofs of concept in a VM even without KVM", false},
+    {"audit-key", "FILE", "Sign each run's audit log with this Ed25519 key", false},
+    {"resume", NULL, "Go on with the latest flow of that name, or with the one of that id", false},
+    {"current-files", NULL, "Go on although the project has changed, or has drifted from its lock", false},
+    {"list", NULL, "List this project's flows, newest first", false},
+    {"quiet", NULL, "Print no progress, and no summary unless the flow is incomplete", false},
+    OPTION_JSON,
+    OPTIONS_END,
+};
+
+static struct flow flow; /* its runs refer to it */
+
+static int list(const json_t *flows, bool as_json)
+{
+    size_t index;
+    const json_t *one;
+    if (as_json) {
+        json_print(flows);
+        return 0;
+    }
+    printf("%-12s  %-16s  %-10s  %-20s  %-12s  %s\n", "FLOW", "NAME", "OUTCOME", "STARTED", "NOT EXAMINED",
+           "PENDING");
+    json_array_foreach (flows, index, one)
+        printf("%-12s  %-16s  %-10s  %.19sZ  %-12zu  %zu\n", json_get_text_or_empty(one, "id"),
+               json_get_text_or_empty(one, "name"), json_get_text_or_empty(one, "outcome"),
+               json_get_text_or_empty(one, "started"), json_array_size(json_object_get(one, "not_examined")),
+               json_array_size(json_object_get(one, "pending")));
+    return 0;
+}
+
+/* By name, and failing that by id. */
+static const json_t *find_earlier(const json_t *flows, const char *text)
+{
+    size_t index;
+    const json_t *one;
+    struct run_id id;
+    json_array_foreach (flows, index, one)
+        if (!text || streq(json_get_text_or_empty(one, "name"), text))
+            return one;
+    if (!text)
+        fail("there has been no flow in %s", flow.project.path);
+    if (!text || flow_resolve(&flow.state, text, &id) < 0)
+        return NULL;
+    json_array_foreach (flows, index, one)
+        if (streq(json_get_text_or_empty(one, "id"), id.text))
+            return one;
+    fail("flow %s is another project's", id.text);
+    fail_remedy("Change to that directory first.");
+    return NULL;
+}
+
+/* What was given before holds again, so that no limit is lost by leaving its flag out. */
+static void gather_flags(const struct arguments *arguments, const json_t *earlier)
+{
+    AUTO_STRV struct strv before = {0};
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    json_get_strv(earlier, "flags", &before);
+    for (size_t i = 0; i + 1 < before.count; i += 2) {
+        if (streq(before.items[i], "limit") || !argument(arguments, before.items[i])) {
+            strv_add(&flow.flags, before.items[i]);
+            strv_add(&flow.flags, before.items[i + 1]);
+        }
+    }
+    for (size_t i = 0; i < arguments->options.count; i += 2) {
+        const char *name = arguments->options.items[i], *value = arguments->options.items[i + 1];
+        if (!is_policy_option(name))
+            continue;
+        bool is_path = *value && (streq(name, "policy") || streq(name, "audit-key"));
+        strv_add(&flow.flags, name);
+        strv_take(&flow.flags, is_path ? path_absolute(value, here ?: "/") : xstrdup(value));
+    }
+}
+
+static int take_limits(void)
+{
+    flow.limits = flow.definition->limits;
+    for (size_t i = 0; i < flow.flags.count; i += 2) {
+        const char *assignment = flow.flags.items[i + 1];
+        AUTO_FREE char *name = variable_name(assignment);
+        if (!streq(flow.flags.items[i], "limit"))
+            continue;
+        if (!assignment[strlen(name)])
+            return fail("--limit: '%s' is not NAME=VALUE, such as cost=5", assignment);
+        if (flow_set_limit(&flow.limits, name, assignment + strlen(name) + 1) < 0)
+            return fail_context("--limit");
+    }
+    return 0;
+}
+
+static int read_policies(const char *name)
+{
+    static struct policy whole;
+    static struct arguments for_runs;
+    for (size_t i = 0; i < flow.flags.count; i += 2) {
+        if (!streq(flow.flags.items[i], "limit")) {
+            strv_add(&for_runs.options, flow.flags.items[i]);
+            strv_add(&for_runs.options, flow.flags.items[i + 1]);
+        }
+    }
+    if (layers_build(&whole, &for_runs, flow.project.path, NULL) < 0 ||
+        !(flow.definition = flow_definition_find(&whole.flows, name)))
+        return -1;
+    flow.stages = xcalloc(flow.definition->stage_count, sizeof *flow.stages);
+    STAGES_FOR_EACH (stage, &flow) {
+        stage->definition = &flow.definition->stages[stage - flow.stages];
+        if (policy_start(&stage->policy, stage->definition->role) < 0 ||
+            layers_add(&stage->policy, &for_runs, flow.project.path, NULL) < 0)
+            return fail_context("stage %s", stage->definition->name);
+    }
+    return take_limits();
+}
+
+static int execute(const struct arguments *arguments, const char *name, const json_t *earlier)
+{
+    struct run_id resumed;
+    bool is_resumed = run_id_parse(json_get_text_or_empty(earlier, "id"), &resumed);
+    flow.quiet = argument(arguments, "quiet") != NULL;
+    flow.current_files = argument(arguments, "current-files") != NULL;
+    gather_flags(arguments, earlier);
+    if (read_policies(name) < 0 || apply_recover(&flow.state, flow.project.path) < 0)
+        return -1;
+    int status = flow_execute(&flow, is_resumed ? &resumed : NULL);
+    if (status < 0)
+        return -1;
+    AUTO_FREE char *summary = flow_describe(flow.json);
+    if (status || !flow.quiet)
+        say("%s", summary);
+    if (argument(arguments, "json"))
+        json_print(flow.json);
+    return status;
+}
+
+static int flow_command(const struct arguments *arguments)
+{
+    const char *name = arguments->operands.count ? arguments->operands.items[0] : NULL;
+    json_auto_t *flows = json_array();
+    bool lists = argument(arguments, "list") != NULL, resumes = argument(arguments, "resume") != NULL;
+    if (lists && (name || resumes))
+        return fail("--list goes with no NAME, and without --resume");
+    if (open_project(&flow.project, &flow.state) < 0 ||
+        ((lists || resumes) && flow_list(&flow.state, flow.project.path, flows) < 0))
+        return -1;
+    if (lists)
+        return list(flows, argument(arguments, "json") != NULL);
+    if (!resumes)
+        return execute(arguments, name, NULL);
+    const json_t *earlier = find_earlier(flows, name);
+    return earlier ? execute(arguments, json_get_text_or_empty(earlier, "name"), earlier) : -1;
+}
+
+const struct command command_flow = {
+    "flow", "[NAME]",    "Run several roles, in sequence and in parallel, under one budget", options, 0,
+    1,      flow_command};

@@ -1,0 +1,167 @@
+/* The flow's loop, and what ends it. */
+#include "flow/flow.h"
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "run/halt.h"
+#include "run/kill.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#define TICK_MS 200
+/* Between changes the record is saved only for its wall time, which a death must not give back. */
+#define SAVE_INTERVAL (5 * SECOND)
+/* A run keeps the flow's time itself, but not while it queues, boots or waits for a hook. */
+#define DEADLINE_GRACE (2 * SECOND)
+
+/* No more runs start. The first cause stands, and the last error is its reason. */
+static void stop(struct flow *flow, enum outcome outcome, int status)
+{
+    if (flow->ending.outcome == OUTCOME_RUNNING)
+        flow->ending = (struct ending){.outcome = outcome, .status = status, .why = *last_error()};
+}
+
+static void stop_at_limit(struct flow *flow, enum limit limit)
+{
+    if (flow->ending.outcome != OUTCOME_RUNNING)
+        return;
+    const struct limit_info *row = &limit_table[limit];
+    fail("it reached its %s limit (%s)", row->name, units_format(row->unit, flow->limits.of[limit]).text);
+    stop(flow, OUTCOME_LIMIT, STATUS_LIMIT);
+    flow->ending.limit = limit;
+}
+
+static void end_runs(struct flow *flow)
+{
+    STAGES_FOR_EACH (stage, flow)
+        JOBS_FOR_EACH (job, stage)
+            if (job->state == JOB_GOING && !job->was_signalled)
+                job->was_signalled = pidfd_signal(job->child.process.pidfd, SIGTERM) == 0;
+}
+
+/* The runs heed the kill switch by themselves, and record that it was that. */
+static void heed_controls(struct flow *flow)
+{
+    struct signalfd_siginfo info;
+    struct kill_request request = live_read(flow->note).kill;
+    uint64_t time = flow_wall_time(flow), allowed = flow->limits.of[LIMIT_WALL_TIME];
+    if (request.kind)
+        fail("it was ended with 'cordon %s'", kill_kind_name(request.kind));
+    if (request.kind || halt_check(&flow->state) < 0)
+        stop(flow, OUTCOME_KILLED, 128 + SIGKILL);
+    while (read(flow->signals, &info, sizeof info) == sizeof info) {
+        if (info.ssi_signo == SIGTSTP) {
+            progress_clear(flow);
+            raise(SIGSTOP);
+        } else if (info.ssi_signo != SIGWINCH) {
+            fail("cordon got SIG%s", sigabbrev_np((int)info.ssi_signo));
+            stop(flow, OUTCOME_KILLED, 128 + (int)info.ssi_signo);
+            end_runs(flow);
+        }
+    }
+    if (time >= allowed)
+        stop_at_limit(flow, LIMIT_WALL_TIME);
+    if (time >= allowed && time - allowed >= DEADLINE_GRACE)
+        end_runs(flow);
+}
+
+static void start_jobs(struct flow *flow)
+{
+    STAGES_FOR_EACH (stage, flow) {
+        JOBS_FOR_EACH (job, stage) {
+            if (flow->ending.outcome != OUTCOME_RUNNING ||
+                flow->going >= flow->limits.of[LIMIT_PARALLEL_RUNS])
+                return;
+            if (job->state != JOB_WAITING)
+                continue;
+            if (job_start(flow, job) < 0)
+                stop(flow, OUTCOME_ERROR, STATUS_ERROR);
+            progress_job(flow, job);
+        }
+    }
+}
+
+static void collect(struct flow *flow, struct job *job)
+{
+    struct pocket *pocket = &flow->purse->pockets[job->pocket];
+    struct verdict verdict = job_collect(flow, job);
+    if (pocket->spent_limit == LIMIT_TOKENS || pocket->spent_limit == LIMIT_COST)
+        stop_at_limit(flow, pocket->spent_limit);
+    pocket_close(pocket);
+    flow->a_run_met_its_limit |=
+        streq(json_get_text_or_empty(job->entry, "outcome"), outcome_name(OUTCOME_LIMIT));
+    if (!json_get_text(job->entry, "id") && *verdict.why.remedy)
+        job->remedy = xstrdup(verdict.why.remedy);
+    progress_job(flow, job);
+}
+
+/* Returns whether any job has ended. */
+static bool await_jobs(struct flow *flow)
+{
+    struct pollfd watch[1 + MOST_PARALLEL_RUNS] = {{.fd = flow->signals, .events = POLLIN}};
+    struct job *watched[COUNT(watch)] = {0};
+    size_t count = 1, going = flow->going;
+    STAGES_FOR_EACH (stage, flow) {
+        JOBS_FOR_EACH (job, stage) {
+            if (job->state != JOB_GOING)
+                continue;
+            watched[count] = job;
+            watch[count++] = (struct pollfd){.fd = job->child.process.pidfd, .events = POLLIN};
+        }
+    }
+    if (poll(watch, count, TICK_MS) > 0)
+        for (size_t i = 1; i < count; i++)
+            if (watch[i].revents)
+                collect(flow, watched[i]);
+    return flow->going != going;
+}
+
+static void conduct(struct flow *flow)
+{
+    for (bool has_news = false;;) {
+        heed_controls(flow);
+        if (has_news)
+            flow_expand(flow);
+        if ((has_news || clock_now() - flow->saved_at > SAVE_INTERVAL) && flow_save(flow) < 0)
+            stop(flow, OUTCOME_ERROR, STATUS_ERROR);
+        start_jobs(flow);
+        if (flow->going == 0)
+            return;
+        progress_tick(flow);
+        has_news = await_jobs(flow);
+    }
+}
+
+/* Only the work decides: a flow that has done it all is complete, and no other is. */
+static void judge(struct flow *flow)
+{
+    bool is_complete = flow->ending.outcome != OUTCOME_ERROR;
+    STAGES_FOR_EACH (stage, flow)
+        is_complete &= stage_is_complete(stage);
+    if (is_complete)
+        flow->ending = (struct ending){.outcome = OUTCOME_COMPLETED};
+    fail("not all of its work was done");
+    stop(flow, OUTCOME_FAILED, flow->a_run_met_its_limit ? STATUS_LIMIT : STATUS_INCOMPLETE);
+}
+
+int flow_execute(struct flow *flow, const struct run_id *resumed)
+{
+    flow->dir = flow->note = flow->purse_file = flow->signals = -1;
+    if (halt_check(&flow->state) < 0)
+        return -1;
+    STAGES_FOR_EACH (stage, flow)
+        if (stage_rehearse(flow, stage) < 0)
+            return -1;
+    if (flow_begin(flow, resumed) < 0 || (flow->signals = console_take_signals()) < 0)
+        return -1;
+    flow_expand(flow);
+    if (flow_save(flow) < 0)
+        return -1;
+    progress_begin(flow, resumed != NULL);
+    conduct(flow);
+    progress_clear(flow);
+    judge(flow);
+    return flow_end(flow) < 0 ? -1 : flow->ending.status;
+}

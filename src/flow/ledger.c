@@ -1,0 +1,197 @@
+/* Keeping a flow's record, and taking it up again. */
+#include "flow/flow.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "run/settle.h"
+#include "snapshot/source.h"
+
+#include <sys/file.h>
+#include <sys/mman.h>
+
+/* How long the runs of a flow whose process died get to finish their records. */
+#define ORPHAN_PATIENCE (20 * SECOND)
+
+uint64_t flow_wall_time(const struct flow *flow)
+{
+    return flow->earlier_time + clock_now() - flow->began;
+}
+
+static int survey_code(const struct flow *flow, struct digest *digest)
+{
+    const struct policy *policy = &flow->stages->policy;
+    AUTO_SOURCE struct source source = {0};
+    int result = source_survey(&source, &flow->state, flow->project.path, &policy->environment.hide,
+                               &policy->key_files);
+    *digest = source.digest;
+    return result;
+}
+
+static int create(struct flow *flow, const struct digest *code)
+{
+    AUTO_CLOSE int flows = state_subdirectory(&flow->state, "flows");
+    uint64_t now = clock_wall();
+    random_hex(flow->id.text, RUN_ID_LENGTH);
+    if (flows < 0)
+        return -1;
+    flow->dir = mkdirat(flows, flow->id.text, 0700) < 0 ? -1 : open_directory(flows, flow->id.text);
+    if (flow->dir < 0 || flock(flow->dir, LOCK_EX) < 0)
+        return fail_errno("cannot write in %s/flows", flow->state.path);
+    flow->json =
+        json_pack("{s:i, s:s, s:s, s:s, s:I, s:s, s:b, s:{}}", "format", FLOW_FORMAT, "id", flow->id.text,
+                  "name", flow->definition->name, "started", clock_format(now).text, "started_ns",
+                  (json_int_t)now, "code", code->text, "code_changed", false, "attempts");
+    json_set_bytes(flow->json, "project", flow->project.path);
+    flow->purse_file = purse_create(flow->dir);
+    return flow->purse_file < 0 ? -1 : 0;
+}
+
+/* Every supervisor inherits the lock, so whoever gets it knows that none is left. */
+static int take_over(struct flow *flow)
+{
+    for (uint64_t until = clock_now() + ORPHAN_PATIENCE; flock(flow->dir, LOCK_EX | LOCK_NB) < 0;
+         clock_sleep(10 * MILLISECOND)) {
+        if (live_is_supervised(&flow->state, &flow->id) || clock_now() > until) {
+            fail("flow %s is still going", flow->id.text);
+            return fail_remedy("Wait for it, or end it with: cordon kill %s", flow->id.text);
+        }
+    }
+    live_remove(&flow->state, &flow->id);
+    return 0;
+}
+
+static bool has_other_code(const struct flow *flow, const struct digest *code)
+{
+    return !streq(json_get_text_or_empty(flow->json, "code"), code->text);
+}
+
+static int reopen(struct flow *flow, const struct run_id *id, const struct digest *code)
+{
+    flow->id = *id;
+    flow->dir = flow_open_directory(&flow->state, id);
+    if (flow->dir < 0 || take_over(flow) < 0 || !(flow->json = flow_read(flow->dir, id)))
+        return -1;
+    if (has_other_code(flow, code) && !flow->current_files) {
+        fail("the project has changed since flow %s began, so its finished runs examined other code",
+             id->text);
+        return fail_remedy("Start a new flow, or go on all the same with --current-files.");
+    }
+    flow->earlier_time =
+        amount_from_json(LIMIT_WALL_TIME, json_object_get(json_object_get(flow->json, "usage"), "wall_time"));
+    flow->purse_file = openat(flow->dir, PURSE_FILE, O_RDWR | O_CLOEXEC);
+    return 0;
+}
+
+static void start_record(struct flow *flow)
+{
+    json_t *stages = json_array(), *limits = json_object();
+    STAGES_FOR_EACH (stage, flow) {
+        stage->seen = json_object();
+        stage->json = json_pack("{s:s, s:s, s:n, s:[], s:[]}", "name", stage->definition->name, "role",
+                                stage->definition->role, "waits_for", "runs", "left_out");
+        json_array_append_new(stages, stage->json);
+    }
+    FOR_EACH (limit, flow_limits)
+        json_object_set_new(limits, limit_table[*limit].name,
+                            amount_to_json(*limit, flow->limits.of[*limit]));
+    json_object_update_new(flow->json, json_pack("{s:s, s:n, s:n, s:n, s:n, s:o, s:o}", "outcome",
+                                                 outcome_name(OUTCOME_RUNNING), "limit", "reason",
+                                                 "exit_code", "ended", "limits", limits, "stages", stages));
+    json_set_strv(flow->json, "flags", &flow->flags);
+}
+
+static void note_code(struct flow *flow, const struct digest *code)
+{
+    if (has_other_code(flow, code))
+        json_object_set_new(flow->json, "code_changed", json_true());
+}
+
+int flow_begin(struct flow *flow, const struct run_id *resumed)
+{
+    struct digest code;
+    if (survey_code(flow, &code) < 0 || (resumed ? reopen(flow, resumed, &code) : create(flow, &code)) < 0 ||
+        !(flow->purse = purse_map(flow->purse_file, true)))
+        return -1;
+    FOR_EACH (pocket, flow->purse->pockets)
+        pocket_close(pocket);
+    flow->purse->limits = (struct amount){flow->limits.of[LIMIT_TOKENS], flow->limits.of[LIMIT_COST]};
+    note_code(flow, &code);
+    start_record(flow);
+    flow->began = clock_now();
+    flow->note = live_create(&flow->state, &flow->id, &flow->id, false);
+    return flow->note < 0 ? -1 : 0;
+}
+
+int flow_save(struct flow *flow)
+{
+    AUTO_BUF struct buf text = {0};
+    flow_summarize(flow->json, flow->purse, flow_wall_time(flow));
+    json_add_line(&text, flow->json);
+    flow->saved_at = clock_now();
+    return msync(flow->purse, sizeof *flow->purse, MS_SYNC) < 0 ||
+                   replace_file_durably(flow->dir, FLOW_FILE, text.data, text.length) < 0
+               ? fail_errno("cannot write the record of flow %s", flow->id.text)
+               : 0;
+}
+
+int flow_end(struct flow *flow)
+{
+    const struct ending *ending = &flow->ending;
+    struct digest code;
+    bool has_completed = ending->outcome == OUTCOME_COMPLETED;
+    if (ending->outcome != OUTCOME_KILLED && survey_code(flow, &code) == 0)
+        note_code(flow, &code);
+    json_set_text(flow->json, "outcome", has_completed ? outcome_name(OUTCOME_COMPLETED) : FLOW_INCOMPLETE);
+    json_set_text(flow->json, "limit",
+                  ending->outcome == OUTCOME_LIMIT ? limit_table[ending->limit].name : NULL);
+    json_set_text(flow->json, "reason", has_completed ? NULL : ending->why.message);
+    json_set_number(flow->json, "exit_code", (uint64_t)ending->status);
+    json_set_text(flow->json, "ended", clock_format(clock_wall()).text);
+    int result = flow_save(flow);
+    live_remove(&flow->state, &flow->id);
+    json_object_del(flow->json, "attempts");
+    return result;
+}
+
+static json_t *attempts_at(const struct flow *flow, const struct job *job)
+{
+    return json_object_get(json_object_get(flow->json, "attempts"), job->key.text);
+}
+
+void job_note_attempt(struct flow *flow, struct job *job)
+{
+    random_hex(job->run.text, RUN_ID_LENGTH);
+    if (!attempts_at(flow, job))
+        json_object_set_new(json_object_get(flow->json, "attempts"), job->key.text, json_array());
+    json_array_append_new(attempts_at(flow, job), json_string(job->run.text));
+    json_set_text(job->entry, "id", job->run.text);
+    json_set_text(job->entry, "outcome", outcome_name(OUTCOME_RUNNING));
+}
+
+void job_note_refusal(struct job *job, const struct error *why)
+{
+    json_set_text(job->entry, "id", NULL);
+    json_set_text(job->entry, "outcome", outcome_name(OUTCOME_ERROR));
+    json_set_text(job->entry, "reason", why->message);
+}
+
+bool job_recall(struct flow *flow, struct job *job)
+{
+    size_t index;
+    json_t *attempt;
+    json_array_foreach (attempts_at(flow, job), index, attempt) {
+        AUTO_RECORD struct record record = RECORD_CLOSED;
+        struct run_id id;
+        if (!run_id_parse(json_string_value(attempt) ?: "", &id) ||
+            record_open(&record, &flow->state, &id) < 0)
+            continue;
+        if (settle_fully(&record, &flow->state) == 0 && record_has_outcome(&record, OUTCOME_COMPLETED)) {
+            job->state = JOB_COMPLETE;
+            job->run = id;
+            flow_note_run(job->entry, &record);
+            return true;
+        }
+        json_array_append(json_object_get(job->entry, "earlier"), attempt);
+    }
+    return false;
+}

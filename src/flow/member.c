@@ -1,0 +1,135 @@
+/* A job's run. The policies were read when the flow began, so no later edit reaches a run. */
+#include "flow/flow.h"
+
+#include "base/fd.h"
+#include "run/settle.h"
+#include "snapshot/choice.h"
+
+#include <sys/param.h>
+
+struct assignment {
+    struct flow *flow;
+    struct stage *stage;
+    const struct job *job; /* NULL for a rehearsal */
+};
+
+static void describe_membership(struct membership *member, const struct flow *flow, const struct job *job)
+{
+    const struct stage_definition *definition = job->stage->definition;
+    uint64_t time = flow->limits.of[LIMIT_WALL_TIME];
+    *member = (struct membership){.flow = flow->id,
+                                  .run = job->run,
+                                  .stage = definition->name,
+                                  .limits = flow->limits,
+                                  .purse = flow->purse_file,
+                                  .pocket = &flow->purse->pockets[job->pocket],
+                                  .pocket_index = job->pocket};
+    if (time != UNLIMITED)
+        member->limits.of[LIMIT_WALL_TIME] = MAX(time - MIN(time, flow_wall_time(flow)), MILLISECOND);
+    if (job->item)
+        *APPEND(member->inputs, member->input_count) =
+            (struct input){.run = job->source, .name = definition->each, .only = job->item};
+    stage_list_inputs(flow, job->stage, &member->inputs, &member->input_count);
+    strv_add_all(&member->sources, &definition->inputs);
+    STRV_FOR_EACH (name, &definition->inputs)
+        if (!stage_is_complete(flow_stage(flow, *name)))
+            strv_add(&member->incomplete, *name);
+}
+
+/* So that whatever cannot be combined with a budget is refused. */
+static void pretend_budget(struct role *role, const struct flow *flow)
+{
+    static const enum limit budgets[] = {LIMIT_TOKENS, LIMIT_COST};
+    FOR_EACH (limit, budgets) {
+        if (role->limits.of[*limit] != UNLIMITED || flow->limits.of[*limit] == UNLIMITED)
+            continue;
+        role->limits.of[*limit] = 1;
+        role_note(role, "limits", limit_table[*limit].name, "the flow's limits");
+    }
+}
+
+static int supervise(void *context, json_t **record)
+{
+    static struct run_options options;
+    static struct membership member;
+    const struct assignment *assignment = context;
+    const struct flow *flow = assignment->flow;
+    options = (struct run_options){.policy = assignment->stage->policy,
+                                   .project = {flow->project.path, ""},
+                                   .command = assignment->stage->definition->command,
+                                   .quiet = true};
+    if (snapshot_choose(&options, flow->current_files && options.policy.environment.is_set) < 0)
+        return -1;
+    if (!assignment->job) {
+        pretend_budget(&options.policy.role, flow);
+        return run_rehearse(&options);
+    }
+    describe_membership(&member, flow, assignment->job);
+    options.member = &member;
+    return run_execute(&options, record);
+}
+
+/* A run keeps its own output, and its record says how it ended. */
+static int start_silently(struct offspring *child, struct assignment *assignment)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    return null < 0 ? fail_errno("cannot open /dev/null")
+                    : offspring_start(child, null, supervise, assignment);
+}
+
+int stage_rehearse(struct flow *flow, struct stage *stage)
+{
+    struct offspring child;
+    if (start_silently(&child, &(struct assignment){flow, stage, NULL}) < 0)
+        return -1;
+    struct verdict verdict = offspring_wait(&child);
+    *last_error() = verdict.why;
+    return verdict.status ? fail_context("stage %s", stage->definition->name) : 0;
+}
+
+static uint32_t free_pocket(const struct flow *flow)
+{
+    bool is_taken[MOST_PARALLEL_RUNS] = {0};
+    uint32_t pocket = 0;
+    STAGES_FOR_EACH (stage, flow)
+        JOBS_FOR_EACH (job, stage)
+            is_taken[job->pocket] |= job->state == JOB_GOING;
+    while (pocket + 1 < MOST_PARALLEL_RUNS && is_taken[pocket])
+        pocket++;
+    return pocket;
+}
+
+/* The record has the run's id before the run exists, so that no death can lose a run that completed. */
+int job_start(struct flow *flow, struct job *job)
+{
+    job->pocket = free_pocket(flow);
+    job_note_attempt(flow, job);
+    flow->waiting--;
+    if (flow_save(flow) < 0 || start_silently(&job->child, &(struct assignment){flow, job->stage, job}) < 0) {
+        job->state = JOB_UNFINISHED;
+        job_note_refusal(job, last_error());
+        return -1;
+    }
+    job->state = JOB_GOING;
+    flow->going++;
+    return 0;
+}
+
+struct verdict job_collect(struct flow *flow, struct job *job)
+{
+    struct verdict verdict = offspring_wait(&job->child);
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    bool has_record = record_open(&record, &flow->state, &job->run) == 0;
+    /* If its supervisor died, this makes sure that its proxy has too, before the pocket goes to another. */
+    bool is_settled = has_record && settle_fully(&record, &flow->state) == 0;
+    bool has_completed = has_record && record_has_outcome(&record, OUTCOME_COMPLETED);
+    flow->going--;
+    job->state = has_completed && is_settled ? JOB_COMPLETE : JOB_UNFINISHED;
+    if (has_record)
+        flow_note_run(job->entry, &record);
+    if (!has_record || (has_completed && !is_settled))
+        job_note_refusal(job, has_record ? last_error() : &verdict.why);
+    job->wall_time = amount_from_json(LIMIT_WALL_TIME,
+                                      json_object_get(json_object_get(record.json, "usage"), "wall_time"));
+    return verdict;
+}

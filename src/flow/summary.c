@@ -1,0 +1,126 @@
+#include "flow/summary.h"
+
+#include "base/text.h"
+#include "record/flow.h"
+
+enum {
+    MOST_GAPS_SHOWN = 20,
+    LONGEST_ITEM_SHOWN = 100,
+};
+
+char *flow_one_line(const char *text)
+{
+    struct buf visible = {0};
+    text_add_visible(&visible, text, strlen(text), 0);
+    return buf_take(&visible);
+}
+
+char *flow_title(const char *stage, const char *item)
+{
+    AUTO_FREE char *start = xformat("%.*s", LONGEST_ITEM_SHOWN, item ?: "");
+    struct buf title = {0};
+    buf_printf(&title, "%s%s", stage, item ? " " : "");
+    if (item)
+        text_add_shell_word(&title, start);
+    buf_puts(&title, item && !streq(start, item) ? "..." : "");
+    return buf_take(&title);
+}
+
+char *flow_describe_usage(const json_t *flow)
+{
+    static const enum limit limits[] = {LIMIT_WALL_TIME, LIMIT_TOKENS, LIMIT_COST};
+    struct buf text = {0};
+    FOR_EACH (limit, limits) {
+        const struct limit_info *row = &limit_table[*limit];
+        uint64_t used = amount_from_json(*limit, json_object_get(json_object_get(flow, "usage"), row->name));
+        uint64_t allowed =
+            amount_from_json(*limit, json_object_get(json_object_get(flow, "limits"), row->name));
+        buf_printf(&text, "%s%s %s", text.length ? ", " : "", row->name,
+                   used == UNLIMITED ? "unknown" : units_format(row->unit, used).text);
+        if (allowed != UNLIMITED)
+            buf_printf(&text, " of %s", units_format(row->unit, allowed).text);
+    }
+    return buf_take(&text);
+}
+
+static void describe_gaps(const json_t *flow, struct buf *text)
+{
+    const json_t *gaps = json_object_get(flow, "not_examined"), *gap;
+    size_t index;
+    json_array_foreach (gaps, index, gap) {
+        if (index == MOST_GAPS_SHOWN) {
+            buf_printf(text, "\n  and %zu more. See: cordon show %s --json", json_array_size(gaps) - index,
+                       json_get_text_or_empty(flow, "id"));
+            return;
+        }
+        AUTO_FREE char *title = flow_title(json_get_text_or_empty(gap, "stage"), json_get_text(gap, "item"));
+        AUTO_FREE char *why = flow_one_line(json_get_text_or_empty(gap, "why"));
+        buf_printf(text, "%s\n  %s: %s", index ? "" : "\nNot examined:", title, why);
+        if (json_get_text(gap, "run"))
+            buf_printf(text, " (run %s)", json_get_text(gap, "run"));
+    }
+}
+
+static void describe_pending(const json_t *stage, struct buf *text)
+{
+    const json_t *run;
+    size_t index;
+    json_array_foreach (json_object_get(stage, "runs"), index, run) {
+        uint64_t files = json_get_number(run, "pending_files");
+        if (!files || !streq(json_get_text_or_empty(run, "outcome"), outcome_name(OUTCOME_COMPLETED)))
+            continue;
+        AUTO_FREE char *title = flow_title(json_get_text_or_empty(stage, "name"), json_get_text(run, "item"));
+        buf_printf(text, "\n  cordon diff %s   # %ju file%s, from %s", json_get_text_or_empty(run, "id"),
+                   (uintmax_t)files, plural(files), title);
+    }
+}
+
+/* Those of the last stage, if it has one run. */
+static void describe_results(const json_t *stages, struct buf *text)
+{
+    const json_t *last = json_array_get(stages, json_array_size(stages) - 1),
+                 *runs = json_object_get(last, "runs");
+    const json_t *run = json_array_get(runs, 0);
+    if (json_array_size(runs) == 1 && json_is_true(json_object_get(run, "has_results")))
+        buf_printf(text, "\nCopy the results of %s with: cordon out %s DIR",
+                   json_get_text_or_empty(last, "name"), json_get_text_or_empty(run, "id"));
+}
+
+static void describe_resumption(const json_t *flow, struct buf *text)
+{
+    const char *name = json_get_text(flow, "limit");
+    int limit = name ? limit_named(name) : -1;
+    buf_printf(text, "\nGo on with: cordon flow --resume %s", json_get_text_or_empty(flow, "id"));
+    if (limit < 0)
+        return;
+    uint64_t allowed =
+        amount_from_json((enum limit)limit, json_object_get(json_object_get(flow, "limits"), name));
+    buf_printf(text, " --limit %s=%s", name, units_format_word(limit_table[limit].unit, 2 * allowed).text);
+}
+
+char *flow_describe(const json_t *flow)
+{
+    const char *id = json_get_text_or_empty(flow, "id"), *outcome = json_get_text_or_empty(flow, "outcome");
+    const json_t *stages = json_object_get(flow, "stages"), *stage;
+    AUTO_FREE char *usage = flow_describe_usage(flow);
+    struct buf text = {0};
+    size_t index;
+    if (streq(outcome, FLOW_INCOMPLETE))
+        buf_printf(&text, "flow %s is incomplete: %s.", id, json_get_text_or_empty(flow, "reason"));
+    else
+        buf_printf(&text, "flow %s %s%s.", id, streq(outcome, outcome_name(OUTCOME_RUNNING)) ? "is " : "",
+                   outcome);
+    buf_printf(&text, "\nIt used: %s.", usage);
+    if (json_is_true(json_object_get(flow, "code_changed")))
+        buf_puts(&text, "\nThe project changed meanwhile, so its runs may not all have seen the same code.");
+    describe_gaps(flow, &text);
+    if (json_array_size(json_object_get(flow, "pending")))
+        buf_puts(&text, "\nThese changes wait for you. Review each, and take it with 'cordon apply':");
+    json_array_foreach (stages, index, stage)
+        describe_pending(stage, &text);
+    describe_results(stages, &text);
+    buf_printf(&text, "\nSee it all with: cordon report %s --output flow.html", id);
+    if (streq(outcome, FLOW_INCOMPLETE))
+        describe_resumption(flow, &text);
+    return buf_take(&text);
+}
