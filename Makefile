@@ -7,7 +7,7 @@ C_FILES = $(shell find src tests -name '*.[ch]')
 SHELL_FILES = .ci/run $(wildcard scripts/* data/debian-*)
 PYTHON_SOURCE = bench examples
 
-.PHONY: all deps demo test test-patience fuzz lint format bench clean
+.PHONY: all deps demo demo-flow test test-patience fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -24,6 +24,11 @@ demo:
 	scripts/install-packages build demo
 	$(MAKE) all
 	$(PYTHON) -B examples/demo/demo.py build/cordon
+
+demo-flow: deps
+	scripts/install-packages demo
+	$(MAKE) all
+	$(PYTHON) -B examples/find-and-fix/run.py build/cordon --report build/find-and-fix.html
 
 # The tests run twice: on the programs as they ship, and under ASan and UBSan, without those whose time goes to
 # emulation, real agents or Debian's installer.
