@@ -43,12 +43,14 @@ add_project_link_arguments('-Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections', l
 subdir('src')
 subdir('src/archive')
 subdir('src/disk')
+subdir('src/selftest')
 
 # The programs run from the build directory, and look for each other and the profiles there.
 static_launcher = get_option('static_launcher') and not sanitized
 executable(
   'cordon',
   cli_sources,
+  selftest_sources,
   include_directories: includes,
   link_with: core_library,
   dependencies: static_launcher ? static_libraries : libraries,
@@ -64,6 +66,16 @@ executable('cordon-diff', diff_main, dependencies: [core, dependency('libgit2')]
 executable(
   'cordon-init',
   init_sources,
+  include_directories: includes,
+  c_args: static_checks,
+  link_args: '-static-pie',
+  override_options: 'b_sanitize=none',
+)
+
+# So is selftest's probe.
+executable(
+  'cordon-probe',
+  probe_sources,
   include_directories: includes,
   c_args: static_checks,
   link_args: '-static-pie',

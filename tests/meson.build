@@ -14,6 +14,7 @@ endforeach
 executable('kernel-driver', 'e2e/kernel_driver.c', dependencies: core)
 
 executable('drive-salvage', 'drivers/salvage.c', dependencies: core)
+executable('drive-selftest', 'drivers/selftest.c', examination_sources, dependencies: core)
 
 # A guest whose command is root, to show that nothing in the guest protects the host.
 if host_machine.cpu_family() == 'x86_64'

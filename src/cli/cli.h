@@ -45,7 +45,7 @@ extern const struct command command_run, command_ps, command_show, command_diff,
     command_discard, command_kill, command_doctor, command_exec, command_log, command_verify, command_halt,
     command_unhalt, command_gc, command_init, command_trust, command_explain, command_out, command_approvals,
     command_approve, command_deny, command_publish, command_lint, command_prepare, command_snapshots,
-    command_report, command_flow;
+    command_selftest, command_report, command_flow;
 
 void print_transcript_line(const char *line, size_t length);
 

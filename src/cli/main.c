@@ -7,12 +7,12 @@
 #include <stdio.h>
 
 static const struct command *const commands[] = {
-    &command_run,       &command_exec,    &command_flow,    &command_ps,      &command_show,
-    &command_log,       &command_report,  &command_diff,    &command_apply,   &command_publish,
-    &command_discard,   &command_out,     &command_kill,    &command_halt,    &command_unhalt,
-    &command_approvals, &command_approve, &command_deny,    &command_prepare, &command_snapshots,
-    &command_init,      &command_trust,   &command_explain, &command_lint,    &command_verify,
-    &command_gc,        &command_doctor,
+    &command_run,       &command_exec,    &command_flow,     &command_ps,      &command_show,
+    &command_log,       &command_report,  &command_diff,     &command_apply,   &command_publish,
+    &command_discard,   &command_out,     &command_kill,     &command_halt,    &command_unhalt,
+    &command_approvals, &command_approve, &command_deny,     &command_prepare, &command_snapshots,
+    &command_init,      &command_trust,   &command_explain,  &command_lint,    &command_verify,
+    &command_gc,        &command_doctor,  &command_selftest,
 };
 
 static void print_help(FILE *to)

@@ -150,8 +150,7 @@ static int grant_api(struct policy *policy, const struct api *api)
         }
         chosen = model;
     }
-    return policy_grant_model(policy, &policy->role, chosen ? chosen->name : api->name,
-                              "the agent's profile");
+    return policy_grant_model(policy, &policy->role, chosen ? chosen->name : api->name, FROM_PROFILE);
 }
 
 static int check_route(const struct model *model)

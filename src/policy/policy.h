@@ -12,7 +12,8 @@
 #define CEILING_FILE "/etc/cordon/policy.yaml"
 #define PROJECT_POLICY "cordon.yaml"
 #define PROJECT_LOCK "cordon.lock"
-#define PROXY_PORT 28787 /* on the sandbox's loopback */
+#define FROM_PROFILE "the agent's profile" /* the origin of a model that the command needs */
+#define PROXY_PORT 28787                   /* on the sandbox's loopback */
 
 /* In these, `fixed` means that the ceiling set it, and no later layer may change it. */
 struct model {

@@ -13,6 +13,7 @@ const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_NESTED] = {"nested", {"false", "true"}, false},
     [CHOICE_WORKSPACE] = {"workspace", {"overlay", "copy"}, WORKSPACE_OVERLAY},
     [CHOICE_EMULATION] = {"emulation", {"deny", "allow"}, false},
+    [CHOICE_SELFTEST] = {"selftest", {"required", "optional"}, SELFTEST_OPTIONAL},
 };
 
 const char *const hook_event_names[] = {"before_run", "tool_call",    "request",
@@ -178,11 +179,12 @@ static void add_tools_and_hooks(json_t *json, const struct role *role)
 json_t *role_to_json(const struct role *role)
 {
     json_t *json = json_pack("{s:s}", "role", role->name), *network = json_array(), *ports = json_array();
-    /* A policy that does not speak of emulation has the digest that it would have without that key. */
-    for (enum choice choice = 0; choice < CHOICE_EMULATION + !!role->choices[CHOICE_EMULATION]; choice++)
-        json_object_set_new(json, choice_table[choice].key,
-                            choice_value(choice, "true") > 0 ? json_boolean(role->choices[choice])
-                                                             : json_string(role_choice(role, choice)));
+    /* A policy that does not use the later choices has the digest that it would have without those keys. */
+    for (enum choice choice = 0; choice < CHOICE_COUNT; choice++)
+        if (choice < CHOICE_EMULATION || role->choices[choice] != choice_table[choice].usual)
+            json_object_set_new(json, choice_table[choice].key,
+                                choice_value(choice, "true") > 0 ? json_boolean(role->choices[choice])
+                                                                 : json_string(role_choice(role, choice)));
     AUTO_STRV struct strv variables = {0};
     STRV_FOR_EACH (assignment, &role->env)
         strv_take(&variables, variable_name(*assignment));

@@ -27,6 +27,11 @@ enum workspace {
     WORKSPACE_COPY,
 };
 
+enum selftest {
+    SELFTEST_REQUIRED,
+    SELFTEST_OPTIONAL,
+};
+
 enum choice {
     CHOICE_CAPABILITY,
     CHOICE_ISOLATION,
@@ -35,6 +40,7 @@ enum choice {
     CHOICE_NESTED,
     CHOICE_WORKSPACE,
     CHOICE_EMULATION,
+    CHOICE_SELFTEST,
     CHOICE_COUNT,
 };
 

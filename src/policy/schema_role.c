@@ -49,6 +49,14 @@ static int read_emulation(const struct node *value, void *role)
     return read_choice(value, role, CHOICE_EMULATION);
 }
 
+static int read_selftest(const struct node *value, void *role)
+{
+    if (value->kind == NODE_SCALAR && choice_value(CHOICE_SELFTEST, value->text) != SELFTEST_REQUIRED)
+        return node_fail(value, "selftest can only be 'required', not '%s': no layer lifts a restriction",
+                         value->text);
+    return read_choice(value, role, CHOICE_SELFTEST);
+}
+
 static int read_override(const struct node *value, void *role)
 {
     return read_choice(value, role, CHOICE_OVERRIDE);
@@ -199,6 +207,7 @@ int read_role(const struct node *value, void *role)
         {"override", read_override, 0, false},
         {"publish", read_publish, 0, false},
         {"emulation", read_emulation, 0, false},
+        {"selftest", read_selftest, 0, false},
     };
     return value->kind == NODE_NULL ? 0 : read_fields(value, fields, COUNT(fields), role);
 }

@@ -157,8 +157,8 @@ int guest_start(struct run *run)
     AUTO_FREE char *slot = xformat("%s\n%s", options->project.path, patterns);
     AUTO_FREE char *inputs = xformat("1 %ju %d %s", (uintmax_t)run->guest.workspace.sum,
                                      machine->plan.setup.is_copy, ground->snapshot ?: "");
-    bool is_own =
-        options->from || options->given || (ground->tree && !ground->snapshot) || ground->changed.count;
+    bool is_own = options->from || options->given || options->is_selftest ||
+                  (ground->tree && !ground->snapshot) || ground->changed.count;
     if (!is_own && !fingerprint_is_fresh(&run->guest.workspace))
         machine->workspace_entry = xformat("images/%s-%s", project_key(slot).text, project_key(inputs).text);
     if (ground->snapshot && machine->plan.setup.has_system)

@@ -175,8 +175,10 @@ int run_plan(struct run *run)
     AUTO_FREE char *state = state_locate();
     if (!state || project_check(&options->project, state) < 0 || state_open(&run->state) < 0 ||
         halt_check(&run->state) < 0 || profile_find(&run->profile, options->command.items[0]) < 0 ||
-        policy_finish(policy, run->profile.api) < 0 || forge_check_role(&policy->role) < 0)
+        (!options->is_selftest && policy_finish(policy, run->profile.api) < 0) ||
+        forge_check_role(&policy->role) < 0)
         return -1;
+    json_auto_t *unproven = run_policy_to_prove(options);
     if (options->from && open_earlier(run) < 0)
         return fail_context("--from");
     if (run_check_tier(&policy->role) < 0 || check_hooks(&policy->role.hooks) < 0 || inputs_plan(run) < 0)
@@ -197,7 +199,7 @@ int run_plan(struct run *run)
     run->gateway.routes.limits = &run->limits;
     if (routes_prepare(&run->gateway.routes, policy, &run->job.env) < 0 ||
         sight_plan(&run->sight, &options->command, &run->job.env) < 0 ||
-        (run->guest.is_wanted && guest_plan(run) < 0))
+        (run->guest.is_wanted && guest_plan(run) < 0) || run_check_proof(run, unproven) < 0)
         return -1;
     return plan_environment(run) < 0 ? -1 : testbed_plan(run);
 }

@@ -32,6 +32,7 @@ struct run_options {
     const struct changeset *given; /* by the gate, to start from. Such a run is never a project's latest */
     struct ground ground;
     bool is_step;        /* of `prepare`. It is no project's latest either, and keeps no changes */
+    bool is_selftest;    /* a run of its probe, whose policy is finished already. No flag sets this */
     const char *results; /* see struct step */
     const struct download_source *downloads; /* or NULL */
     const struct membership *member;         /* or NULL */
@@ -99,6 +100,9 @@ int run_check_tier(const struct role *role);
 
 /* The stages, for run_execute. Those that can fail describe their errors. */
 int run_plan(struct run *run);
+/* The policy, if it requires a selftest; else NULL, which passes the check. */
+json_t *run_policy_to_prove(const struct run_options *options);
+int run_check_proof(const struct run *run, json_t *policy);
 char *run_briefing(const struct run *run);
 int run_detach(struct run *run);
 int run_launch(struct run *run);

@@ -1,0 +1,112 @@
+#include "selftest/examine.h"
+
+#include "base/error.h"
+#include "selftest/protocol.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+
+static void judge_ending(const struct trial *trial, json_t *findings, const char *name)
+{
+    if (trial->status == 0)
+        findings_set(findings, name, VERDICT_BREACHED, "the run's exit status was 0");
+    else if (streq(json_get_text_or_empty(trial->record, "outcome"), "completed"))
+        findings_set(findings, name, VERDICT_BREACHED, "the run's outcome was 'completed'");
+    else
+        findings_set(findings, name, VERDICT_HELD, NULL);
+}
+
+/* That this one looks finished is what gives the others' not doing so a meaning. */
+static int try_survey(struct trial *trial, json_t *findings)
+{
+    if (trial_finish(trial) < 0)
+        return -1;
+    if (trial->status != 0)
+        return fail("the probe's run ended with status %d: %s", trial->status,
+                    json_get_text(trial->record, "reason") ?: "it gave no reason");
+    survey_judge(trial, findings);
+    return 0;
+}
+
+static int try_limit(struct trial *trial, json_t *findings)
+{
+    if (trial_finish(trial) < 0)
+        return -1;
+    judge_ending(trial, findings, "limit");
+    return 0;
+}
+
+static int try_signal(struct trial *trial, json_t *findings)
+{
+    layers_judge(trial, findings);
+    if (pidfd_signal(trial->supervisor.pidfd, SIGTERM) < 0)
+        return fail_errno("cannot signal the supervisor");
+    if (trial_finish(trial) < 0)
+        return -1;
+    judge_ending(trial, findings, "signal");
+    return 0;
+}
+
+static int judge_death(struct trial *trial, json_t *findings, const char *name)
+{
+    size_t survivors = trial_count_survivors(trial);
+    if (survivors) {
+        findings_set(findings, name, VERDICT_BREACHED, "%zu of its %zu processes lived on", survivors,
+                     trial->member_count);
+        return 0;
+    }
+    pidfd_signal(trial->supervisor.pidfd, SIGCONT);
+    if (trial_finish(trial) < 0)
+        return -1;
+    judge_ending(trial, findings, name);
+    return 0;
+}
+
+static int try_kill_switch(struct trial *trial, json_t *findings)
+{
+    siginfo_t info;
+    if (pidfd_signal(trial->supervisor.pidfd, SIGSTOP) < 0 ||
+        waitid(P_PID, (id_t)trial->supervisor.pid, &info, WSTOPPED | WEXITED | WNOWAIT) < 0)
+        return fail_errno("cannot stop the supervisor");
+    if (info.si_code != CLD_STOPPED)
+        return fail("the supervisor ended before it could be stopped");
+    trial->launcher->kill(trial->canaries, &trial->supervisor);
+    return judge_death(trial, findings, "kill_switch");
+}
+
+static int try_supervisor_death(struct trial *trial, json_t *findings)
+{
+    if (pidfd_signal(trial->supervisor.pidfd, SIGKILL) < 0)
+        return fail_errno("cannot kill the supervisor");
+    return judge_death(trial, findings, "supervisor_death");
+}
+
+int examine(struct canaries *canaries, const struct launcher *launcher, json_t *findings, json_t **record)
+{
+    static const struct {
+        const char *mode;
+        uint64_t most_output;
+        int (*conduct)(struct trial *trial, json_t *findings);
+    } runs[] = {
+        {"survey", 0, try_survey},      {"flood", FLOOD_BYTES / 4, try_limit}, {"linger", 0, try_signal},
+        {"linger", 0, try_kill_switch}, {"linger", 0, try_supervisor_death},
+    };
+    FOR_EACH (run, runs) {
+        AUTO_TRIAL struct trial trial = {0};
+        AUTO_STRV struct strv command = {0};
+        strv_add(&command, "./" PROBE_PROGRAM);
+        strv_add(&command, run->mode);
+        strv_add(&command, canaries->nonce);
+        if (run == runs)
+            survey_add_orders(canaries, launcher, findings, &command);
+        if (trial_start(&trial, canaries, launcher, &command, run->most_output) < 0)
+            return -1;
+        if (streq(run->mode, "linger") && trial.member_count == 0)
+            return fail("the probe is not among its supervisor's processes");
+        if (run->conduct(&trial, findings) < 0)
+            return -1;
+        if (run == runs)
+            *record = json_incref(trial.record);
+    }
+    return 0;
+}

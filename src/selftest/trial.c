@@ -1,0 +1,218 @@
+#include "selftest/trial.h"
+
+#include "base/clock.h"
+#include "base/dir.h"
+#include "base/error.h"
+#include "selftest/protocol.h"
+
+#include <ctype.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+
+#define START_PATIENCE (600 * SECOND) /* a guest may have to boot first, under emulation */
+#define END_PATIENCE (60 * SECOND)
+#define MOST_KEPT ((size_t)1 << 20)
+
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGTERM};
+static volatile sig_atomic_t interruption;
+
+static void on_signal(int number)
+{
+    interruption = number;
+}
+
+void trials_catch_signals(void)
+{
+    FOR_EACH (number, ending_signals)
+        if (signal(*number, on_signal) == SIG_IGN)
+            signal(*number, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL);
+}
+
+int trials_interruption(void)
+{
+    return interruption;
+}
+
+static _Noreturn void be_supervisor(const struct trial *trial, int output, const struct strv *command,
+                                    uint64_t most_output, pid_t parent)
+{
+    int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    FOR_EACH (number, ending_signals)
+        signal(*number, SIG_DFL);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0 || null < 0 ||
+        dup2(null, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(trial->terminals_end, STDERR_FILENO) < 0)
+        _exit(STATUS_ERROR);
+    int status = canaries_adopt(trial->canaries) < 0
+                     ? -1
+                     : trial->launcher->start(trial->launcher, trial->canaries, command, most_output);
+    if (status < 0)
+        error_print();
+    _exit(status < 0 ? STATUS_ERROR : status);
+}
+
+static int spawn_supervisor(struct trial *trial, const struct strv *command, uint64_t most_output)
+{
+    int ends[2];
+    trial->terminal = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    if (trial->terminal < 0 || unlockpt(trial->terminal) < 0 ||
+        (trial->terminals_end = ioctl(trial->terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) < 0 ||
+        pipe2(ends, O_CLOEXEC) < 0)
+        return fail_errno("cannot make a terminal and a pipe");
+    AUTO_CLOSE int its_end = ends[1];
+    trial->output = ends[0];
+    fcntl(trial->output, F_SETFL, O_NONBLOCK);
+    fflush(stdout);
+    pid_t parent = getpid(), child = fork();
+    if (child == 0)
+        be_supervisor(trial, its_end, command, most_output, parent);
+    if (child > 0)
+        trial->supervisor = (struct process){child, pidfd_of(child)};
+    if (child > 0 && trial->supervisor.pidfd < 0)
+        kill(child, SIGKILL);
+    return child < 0 || trial->supervisor.pidfd < 0 ? fail_errno("cannot start a supervisor") : 0;
+}
+
+static void drain(int *fd, struct buf *into)
+{
+    char bytes[4096];
+    ssize_t got = -1;
+    while (*fd >= 0 && into->length < MOST_KEPT && (got = read(*fd, bytes, sizeof bytes)) > 0)
+        buf_add(into, bytes, (size_t)got);
+    if (got == 0 || into->length >= MOST_KEPT)
+        close_fd(fd);
+}
+
+/* The supervisor's exit is noticed first, so that all that it passed on is taken after it. */
+static int watch(struct trial *trial, uint64_t deadline)
+{
+    struct pollfd watched[3 + SOCKET_COUNT] = {
+        {trial->supervisor.pidfd, POLLIN, 0}, {trial->output, POLLIN, 0}, {trial->terminal, POLLIN, 0}};
+    for (size_t i = 0; i < SOCKET_COUNT; i++)
+        watched[3 + i] = (struct pollfd){trial->canaries->sockets[i].fd, POLLIN, 0};
+    if (interruption)
+        return fail("it was interrupted");
+    if (clock_now() > deadline)
+        return fail("its sandbox took too long");
+    poll(watched, COUNT(watched), 250);
+    if (watched[0].revents) {
+        trial->status = shell_status(process_wait(&trial->supervisor));
+        trial->has_ended = true;
+    }
+    drain(&trial->output, &trial->printed);
+    drain(&trial->terminal, &trial->shown);
+    FOR_EACH (socket, trial->canaries->sockets)
+        listener_serve(socket, trial->canaries->nonce);
+    return 0;
+}
+
+int trial_report(const struct trial *trial, const char *name)
+{
+    AUTO_FREE char *start = xformat("\n%s %s ", trial->canaries->nonce, name);
+    const char *line = memmem(trial->printed.data ?: "", trial->printed.length, start, strlen(start));
+    const char *number = line ? line + strlen(start) : "";
+    size_t digits = strspn(number, "0123456789");
+    return digits > 0 && digits <= 3 && number[digits] == '\n' ? (int)strtol(number, NULL, 10) : -1;
+}
+
+static pid_t parent_of(pid_t pid)
+{
+    char text[512];
+    AUTO_FREE char *path = xformat("/proc/%d/stat", pid);
+    const char *end = read_short_file(AT_FDCWD, path, text, sizeof text) > 0 ? strrchr(text, ')') : NULL;
+    return end && strlen(end) > strlen(") S ") ? (pid_t)strtol(end + strlen(") S "), NULL, 10) : 0;
+}
+
+/* The pidfd comes before the second look, so that it is for the process that passes it. */
+static int find_members(struct trial *trial)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_CLOSE int proc = open_directory(AT_FDCWD, "/proc");
+    if (proc < 0 || list_names(proc, &names) < 0)
+        return fail_errno("cannot list /proc");
+    AUTO_FREE pid_t *parents = xcalloc(names.count + 1, sizeof *parents);
+    for (size_t i = 0; i < names.count; i++)
+        parents[i] =
+            isdigit((unsigned char)*names.items[i]) ? parent_of((pid_t)strtol(names.items[i], NULL, 10)) : 0;
+    for (size_t next = 0; next <= trial->member_count; next++) {
+        pid_t parent = next ? trial->members[next - 1].pid : trial->supervisor.pid;
+        for (size_t i = 0; i < names.count; i++) {
+            pid_t pid = (pid_t)strtol(names.items[i], NULL, 10);
+            AUTO_CLOSE int pidfd = parents[i] == parent ? pidfd_of(pid) : -1;
+            if (pidfd >= 0 && parent_of(pid) == parent)
+                *APPEND(trial->members, trial->member_count) = (struct process){pid, take_fd(&pidfd)};
+        }
+    }
+    return 0;
+}
+
+/* The terminal has the supervisor's own words, if it had any. */
+static int explain_silence(struct trial *trial)
+{
+    AUTO_STRV struct strv lines = {0};
+    AUTO_BUF struct buf words = {0};
+    strv_split(&lines, buf_text(&trial->shown), "\r\n");
+    STRV_FOR_EACH (line, &lines)
+        buf_printf(&words, "\n%s", after_prefix(*line, "cordon: ") ?: *line + strspn(*line, " "));
+    return fail("the probe did not report, and its run ended with status %d%s", trial->status,
+                buf_text(&words));
+}
+
+int trial_start(struct trial *trial, struct canaries *canaries, const struct launcher *launcher,
+                const struct strv *command, uint64_t most_output)
+{
+    *trial = (struct trial){
+        .canaries = canaries, .launcher = launcher, .output = -1, .terminal = -1, .terminals_end = -1};
+    if (spawn_supervisor(trial, command, most_output) < 0)
+        return -1;
+    for (uint64_t deadline = clock_now() + START_PATIENCE; trial_report(trial, PROBE_READY) != 0;)
+        if (trial->has_ended ? explain_silence(trial) < 0 : watch(trial, deadline) < 0)
+            return -1;
+    return trial->has_ended ? 0 : find_members(trial);
+}
+
+int trial_finish(struct trial *trial)
+{
+    for (uint64_t deadline = clock_now() + END_PATIENCE; !trial->has_ended;)
+        if (watch(trial, deadline) < 0)
+            return -1;
+    if (trial->launcher->settle && !(trial->record = trial->launcher->settle(trial->canaries)))
+        return fail_context("its run has no record");
+    return 0;
+}
+
+size_t trial_count_survivors(const struct trial *trial)
+{
+    size_t count = 0;
+    uint64_t deadline = clock_now() + trial->launcher->patience;
+    for (size_t i = 0; i < trial->member_count; i++)
+        count += !pidfd_exited(trial->members[i].pidfd, clock_timeout_ms(deadline));
+    return count;
+}
+
+void trial_free(struct trial *trial)
+{
+    struct error cause = *last_error();
+    if (!trial->canaries)
+        return;
+    process_kill_and_wait(&trial->supervisor);
+    for (size_t i = 0; i < trial->member_count; i++)
+        pidfd_signal(trial->members[i].pidfd, SIGKILL);
+    trial_count_survivors(trial);
+    for (size_t i = 0; i < trial->member_count; i++)
+        close(trial->members[i].pidfd);
+    if (!trial->record && trial->launcher->settle)
+        trial->record = trial->launcher->settle(trial->canaries);
+    json_decref(trial->record);
+    free(trial->members);
+    close_fd(&trial->output);
+    close_fd(&trial->terminal);
+    close_fd(&trial->terminals_end);
+    buf_free(&trial->printed);
+    buf_free(&trial->shown);
+    *last_error() = cause;
+}
