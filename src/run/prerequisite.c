@@ -1,6 +1,7 @@
 /* `selftest: required`: a run starts only if a selftest of the same policy has passed here. */
 #include "run/run.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "record/proof.h"
 
@@ -9,6 +10,19 @@ static void add_flag(struct strv *words, const char *flag, const char *value)
     strv_add(words, flag);
     if (*value)
         strv_add(words, value);
+}
+
+/* A flow's runs have no flags of their own, but their policies remember its. */
+static void add_flows_flags(struct strv *words, const struct run_options *options)
+{
+    const struct policy *policy = &options->policy;
+    AUTO_FREE char *usual = path_join(options->project.path, PROJECT_POLICY);
+    if (policy->file && !streq(policy->file, usual))
+        add_flag(words, "--policy", policy->file);
+    if (after_prefix(role_origin(&policy->role, "emulation", NULL) ?: "", "--"))
+        add_flag(words, "--allow-emulation", "");
+    if (after_prefix(policy->audit_origins.signing_key ?: "", "--"))
+        add_flag(words, "--audit-key", policy->audit.signing_key);
 }
 
 /* The selftest whose policy has this run's digest. */
@@ -20,6 +34,8 @@ static char *describe_selftest(const struct run_options *options)
     strv_split(&words, "cordon selftest", " ");
     if (!streq(role->name, "default"))
         add_flag(&words, "--role", role->name);
+    if (flags->count == 0)
+        add_flows_flags(&words, options);
     for (size_t i = 0; i < flags->count; i += 2) {
         const char *flag = flags->items[i];
         if (!streq(flag, "--input") && !streq(flag, "--role") && !streq(flag, "--isolation"))
@@ -37,9 +53,14 @@ json_t *run_policy_to_prove(const struct run_options *options)
 {
     /* No selftest can be of a step of `prepare`, which comes before it, or of the gate's own errands. */
     bool is_cordons_own = options->is_selftest || options->is_step || options->given;
-    return options->policy.role.choices[CHOICE_SELFTEST] == SELFTEST_REQUIRED && !is_cordons_own
-               ? policy_to_json(&options->policy)
-               : NULL;
+    struct policy policy = options->policy;
+    if (policy.role.choices[CHOICE_SELFTEST] != SELFTEST_REQUIRED || is_cordons_own)
+        return NULL;
+    /* A flow rehearses its stages with its budget in their roles, where their runs will not have it. */
+    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+        if (streq(role_origin(&policy.role, "limits", limit_table[limit].name) ?: "", "the flow's limits"))
+            policy.role.limits.of[limit] = policy.ceiling.limits.of[limit];
+    return policy_to_json(&policy);
 }
 
 int run_check_proof(const struct run *run, json_t *policy)

@@ -219,6 +219,17 @@ def test_a_policy_can_require_it(box):
     assert "there is none for this policy" in box.refusal("run", *flags, "--limit", "memory=1G", "claude")
 
 
+def test_a_flow_needs_one_for_each_role(user_box):
+    stages = "{a: {role: discovery, command: ['true']}, b: {role: reporting, command: ['true']}}"
+    policy = user_box.policy(f"{REQUIRED}\nflows: {{f: {{limits: {{cost: 1}}, stages: {stages}}}}}")
+    flow = ["flow", "--policy", policy, "--allow-emulation"]
+    for role in ("discovery", "reporting"):
+        command = remedy(user_box.refusal(*flow))
+        assert role in command and user_box.json("ps") == []
+        user_box.cordon(*command)
+    user_box.cordon(*flow)
+
+
 def test_what_outdates_a_result(user_box):
     run = ["run", "--policy", user_box.policy(REQUIRED), "true"]
     result = passed(user_box, *run[1:3])
