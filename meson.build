@@ -46,8 +46,9 @@ subdir('src/disk')
 subdir('src/selftest')
 
 # The programs run from the build directory, and look for each other and the profiles there.
+# scripts/install takes every one there whose name begins with cordon.
 static_launcher = get_option('static_launcher') and not sanitized
-executable(
+cordon = executable(
   'cordon',
   cli_sources,
   selftest_sources,
@@ -107,6 +108,8 @@ endif
 
 subdir('data')
 subdir('profiles')
+subdir('man')
+import('fs').copyfile('scripts/fetch-kernel')
 if get_option('tests')
   subdir('tests')
 endif

@@ -102,8 +102,19 @@ static int apply(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"Take what diff last showed", "cordon apply"},
+    {"Take one file", "cordon apply fix --path src/parse.c"},
+    {"Take it back", "cordon apply fix --undo"},
+    EXAMPLES_END,
+};
+
 const struct command command_apply = {
-    "apply", "[RUN]", "Write a run's changes into the project; without RUN, those that diff last showed",
-    options, 0,       1,
-    apply,
+    .name = "apply",
+    .operands = "[RUN]",
+    .summary = "Write a run's changes into the project; without RUN, those that diff last showed",
+    .options = options,
+    .most_operands = 1,
+    .run = apply,
+    .examples = examples,
 };

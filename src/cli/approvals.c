@@ -94,8 +94,49 @@ static int deny(const struct arguments *arguments)
     return decide(arguments, false);
 }
 
+static const struct example approvals_examples[] = {
+    {"See each action, with its id and its digest", "cordon approvals"},
+    EXAMPLES_END,
+};
+
 const struct command command_approvals = {
-    "approvals", "", "List the actions that wait for you", list_options, 0, 0, list};
+    .name = "approvals",
+    .operands = "",
+    .summary = "List the actions that wait for you",
+    .options = list_options,
+    .run = list,
+    .examples = approvals_examples,
+};
+
+static const struct example approve_examples[] = {
+    {"Allow the action that approvals listed with this id", "cordon approve 3f9c21ab"},
+    EXAMPLES_END,
+};
+
 const struct command command_approve = {
-    "approve", "ID", "Let one such action go ahead, once", approve_options, 1, 1, approve};
-const struct command command_deny = {"deny", "ID", "Refuse one such action", deny_options, 1, 1, deny};
+    .name = "approve",
+    .operands = "ID",
+    .summary = "Let one such action go ahead, once",
+    .options = approve_options,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = approve,
+    .examples = approve_examples,
+};
+
+static const struct example deny_examples[] = {
+    {"Refuse it, and tell the model what to do instead",
+     "cordon deny 3f9c21ab --reason \"use the copy in vendor/\""},
+    EXAMPLES_END,
+};
+
+const struct command command_deny = {
+    .name = "deny",
+    .operands = "ID",
+    .summary = "Refuse one such action",
+    .options = deny_options,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = deny,
+    .examples = deny_examples,
+};

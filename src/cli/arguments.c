@@ -81,12 +81,16 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
 
 void print_command_help(const struct command *command)
 {
-    printf("Usage: cordon %s [OPTIONS] %s\n\n%s.\n\nOptions:\n", command->name, command->operands,
-           command->summary);
+    printf("Usage: cordon %s [OPTIONS] %s\n\n%s.\n", command->name, command->operands, command->summary);
+    if (command->options->name)
+        fputs("\nOptions:\n", stdout);
     for (const struct option_row *row = command->options; row->name; row++) {
         AUTO_FREE char *form = xformat("--%s %s", row->name, row->value ?: "");
         printf("  %-24s %s\n", form, row->help);
     }
+    fputs("\nExamples:\n", stdout);
+    for (const struct example *example = command->examples; example && example->line; example++)
+        printf("  # %s\n  %s\n", example->help, example->line);
 }
 
 int find_run(const struct arguments *arguments, struct state *state, struct run_id *id)

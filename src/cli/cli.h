@@ -1,4 +1,4 @@
-/* Commands and their options, as tables. Help and validation are read from the same rows. */
+/* Commands and their options, as tables. Validation, help, the manual and completion read the same rows. */
 #pragma once
 
 #include "base/error.h"
@@ -26,6 +26,16 @@ struct option_row {
         NULL, NULL, NULL, false \
     }
 
+struct example {
+    const char *help;
+    const char *line; /* for a shell */
+};
+
+#define EXAMPLES_END \
+    {                \
+        NULL, NULL   \
+    }
+
 struct arguments {
     struct strv options; /* alternately a name and its value, in the order given */
     struct strv operands;
@@ -39,6 +49,7 @@ struct command {
     size_t least_operands, most_operands; /* with SIZE_MAX, options end at the first operand */
     /* Returns the exit status, or -1 with the error described. */
     int (*run)(const struct arguments *arguments);
+    const struct example *examples;
 };
 
 extern const struct command command_run, command_ps, command_show, command_diff, command_apply,

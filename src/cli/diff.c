@@ -98,5 +98,19 @@ static int diff(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_diff = {"diff", "[RUN]", "Show what a run changed, as a patch", options, 0,
-                                     1,      diff};
+static const struct example examples[] = {
+    {"Review this project's latest run", "cordon diff"},
+    {"See which files the run named fix changed", "cordon diff fix --stat"},
+    {"Save a patch for git apply", "cordon diff fix > fix.patch"},
+    EXAMPLES_END,
+};
+
+const struct command command_diff = {
+    .name = "diff",
+    .operands = "[RUN]",
+    .summary = "Show what a run changed, as a patch",
+    .options = options,
+    .most_operands = 1,
+    .run = diff,
+    .examples = examples,
+};

@@ -20,6 +20,17 @@ static int discard(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"Throw away the changes of the run named fix", "cordon discard fix"},
+    EXAMPLES_END,
+};
+
 const struct command command_discard = {
-    "discard", "[RUN]", "Throw a run's changes away, and keep its record", options, 0, 1, discard,
+    .name = "discard",
+    .operands = "[RUN]",
+    .summary = "Throw a run's changes away, and keep its record",
+    .options = options,
+    .most_operands = 1,
+    .run = discard,
+    .examples = examples,
 };

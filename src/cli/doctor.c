@@ -35,6 +35,17 @@ static int doctor(const struct arguments *arguments)
     return ready ? 0 : 1;
 }
 
+static const struct example examples[] = {
+    {"Try a container", "cordon doctor"},
+    {"Try a virtual machine too", "cordon doctor --vm"},
+    EXAMPLES_END,
+};
+
 const struct command command_doctor = {
-    "doctor", "", "Check that this host can run sandboxes, and say how to mend it", options, 0, 0, doctor,
+    .name = "doctor",
+    .operands = "",
+    .summary = "Check that this host can run sandboxes, and say how to mend it",
+    .options = options,
+    .run = doctor,
+    .examples = examples,
 };

@@ -18,12 +18,18 @@ static int exec(const struct arguments *arguments)
     return exec_in_run(&record, &command);
 }
 
+static const struct example examples[] = {
+    {"Open a shell beside the agent of the run named fix", "cordon exec fix -- bash"},
+    EXAMPLES_END,
+};
+
 const struct command command_exec = {
-    "exec",
-    "RUN [--] COMMAND...",
-    "Run a command in a live sandbox, under the same policy",
-    options,
-    2,
-    SIZE_MAX,
-    exec,
+    .name = "exec",
+    .operands = "RUN [--] COMMAND...",
+    .summary = "Run a command in a live sandbox, under the same policy",
+    .options = options,
+    .least_operands = 2,
+    .most_operands = SIZE_MAX,
+    .run = exec,
+    .examples = examples,
 };

@@ -177,8 +177,17 @@ static int explain(const struct arguments *arguments)
     return status;
 }
 
+static const struct example examples[] = {
+    {"Print all that binds a role", "cordon explain --role patching"},
+    {"Ask whether a request would be allowed", "cordon explain --host https://docs.example.org/api"},
+    EXAMPLES_END,
+};
+
 const struct command command_explain = {
-    "explain", "", "Print a role's policy and where each value came from, or ask what it may reach",
-    options,   0,  0,
-    explain,
+    .name = "explain",
+    .operands = "",
+    .summary = "Print a role's policy and where each value came from, or ask what it may reach",
+    .options = options,
+    .run = explain,
+    .examples = examples,
 };

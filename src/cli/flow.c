@@ -162,6 +162,19 @@ static int flow_command(const struct arguments *arguments)
     return earlier ? execute(arguments, json_get_text_or_empty(earlier, "name"), earlier) : -1;
 }
 
+static const struct example examples[] = {
+    {"Start the policy's flow named audit, with one budget for all its runs",
+     "cordon flow audit --limit cost=5"},
+    {"Go on with the latest flow, and repeat no completed run", "cordon flow --resume"},
+    EXAMPLES_END,
+};
+
 const struct command command_flow = {
-    "flow", "[NAME]",    "Run several roles, in sequence and in parallel, under one budget", options, 0,
-    1,      flow_command};
+    .name = "flow",
+    .operands = "[NAME]",
+    .summary = "Run several roles, in sequence and in parallel, under one budget",
+    .options = options,
+    .most_operands = 1,
+    .run = flow_command,
+    .examples = examples,
+};

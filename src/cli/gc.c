@@ -74,5 +74,17 @@ static int gc(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_gc = {"gc", "", "Clean up after lost runs, and remove old ones", options, 0,
-                                   0,    gc};
+static const struct example examples[] = {
+    {"See what would go", "cordon gc --dry-run"},
+    {"Keep one week", "cordon gc --older-than 7d"},
+    EXAMPLES_END,
+};
+
+const struct command command_gc = {
+    .name = "gc",
+    .operands = "",
+    .summary = "Clean up after lost runs, and remove old ones",
+    .options = options,
+    .run = gc,
+    .examples = examples,
+};

@@ -40,7 +40,30 @@ static int unhalt(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_halt = {
-    "halt", "", "Kill every run, and refuse new ones; from root, for every user", options, 0, 0, halt,
+static const struct example halt_examples[] = {
+    {"Stop everything, until unhalt", "cordon halt"},
+    EXAMPLES_END,
 };
-const struct command command_unhalt = {"unhalt", "", "Allow runs again", options, 0, 0, unhalt};
+
+const struct command command_halt = {
+    .name = "halt",
+    .operands = "",
+    .summary = "Kill every run, and refuse new ones; from root, for every user",
+    .options = options,
+    .run = halt,
+    .examples = halt_examples,
+};
+
+static const struct example unhalt_examples[] = {
+    {"Lift your halt", "cordon unhalt"},
+    EXAMPLES_END,
+};
+
+const struct command command_unhalt = {
+    .name = "unhalt",
+    .operands = "",
+    .summary = "Allow runs again",
+    .options = options,
+    .run = unhalt,
+    .examples = unhalt_examples,
+};

@@ -39,5 +39,16 @@ static int init(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"Write the policy, and trust it", "cordon init"},
+    EXAMPLES_END,
+};
+
 const struct command command_init = {
-    "init", "", "Write a first cordon.yaml that suits this project", options, 0, 0, init};
+    .name = "init",
+    .operands = "",
+    .summary = "Write a first cordon.yaml that suits this project",
+    .options = options,
+    .run = init,
+    .examples = examples,
+};

@@ -43,5 +43,18 @@ static int kill_command(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"End the run named fix", "cordon kill fix"},
+    {"End every run of yours", "cordon kill --all"},
+    EXAMPLES_END,
+};
+
 const struct command command_kill = {
-    "kill", "RUN | --all", "End a run or a flow at once, and keep its changes", options, 0, 1, kill_command};
+    .name = "kill",
+    .operands = "RUN | --all",
+    .summary = "End a run or a flow at once, and keep its changes",
+    .options = options,
+    .most_operands = 1,
+    .run = kill_command,
+    .examples = examples,
+};

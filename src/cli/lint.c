@@ -88,6 +88,18 @@ static int lint(const struct arguments *arguments)
     return failed;
 }
 
+static const struct example examples[] = {
+    {"Audit every role", "cordon lint"},
+    {"Write the findings for a code scanner, and fail only on errors",
+     "cordon lint --sarif --fail-on error > lint.sarif"},
+    EXAMPLES_END,
+};
+
 const struct command command_lint = {
-    "lint", "", "Audit the policy for ways round the gate, and say how to close each", options, 0, 0, lint,
+    .name = "lint",
+    .operands = "",
+    .summary = "Audit the policy for ways round the gate, and say how to close each",
+    .options = options,
+    .run = lint,
+    .examples = examples,
 };

@@ -193,5 +193,18 @@ static int show_log(const struct arguments *arguments)
     }
 }
 
+static const struct example examples[] = {
+    {"Watch the latest run", "cordon log --follow"},
+    {"Read what the model was told, and what it answered", "cordon log fix --transcript"},
+    EXAMPLES_END,
+};
+
 const struct command command_log = {
-    "log", "[RUN]", "Print a run's audit events, output or transcript", options, 0, 1, show_log};
+    .name = "log",
+    .operands = "[RUN]",
+    .summary = "Print a run's audit events, output or transcript",
+    .options = options,
+    .most_operands = 1,
+    .run = show_log,
+    .examples = examples,
+};

@@ -3,6 +3,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "cli/complete.h"
+#include "cli/describe.h"
 
 #include <stdio.h>
 
@@ -24,7 +26,7 @@ static void print_help(FILE *to)
           to);
     FOR_EACH (command, commands)
         fprintf(to, "  %-9s %s\n", (*command)->name, (*command)->summary);
-    fputs("\nRUN is an id, a unique prefix or a name. For more: cordon COMMAND --help\n", to);
+    fputs("\nRUN is an id, a unique prefix or a name. For more: cordon COMMAND --help, or man cordon\n", to);
 }
 
 static const struct command *find_command(const char *name)
@@ -51,6 +53,10 @@ static int dispatch(char *const *words)
         puts("cordon " CORDON_VERSION);
         return 0;
     }
+    if (streq(*words, "__complete"))
+        return complete(commands, COUNT(commands), words + 1);
+    if (streq(*words, "__describe"))
+        return describe_commands(commands, COUNT(commands));
     if (wants_help && !words[1]) {
         print_help(stdout);
         return 0;

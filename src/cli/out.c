@@ -51,5 +51,18 @@ static int out(const struct arguments *arguments)
     return result;
 }
 
+static const struct example examples[] = {
+    {"Copy the results of the run named scan to findings/", "cordon out scan findings"},
+    EXAMPLES_END,
+};
+
 const struct command command_out = {
-    "out", "RUN DIR", "Copy what a run left in /out into a new directory", options, 2, 2, out};
+    .name = "out",
+    .operands = "RUN DIR",
+    .summary = "Copy what a run left in /out into a new directory",
+    .options = options,
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = out,
+    .examples = examples,
+};

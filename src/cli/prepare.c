@@ -58,7 +58,17 @@ static int run(const struct arguments *arguments)
     return report ? 0 : -1;
 }
 
+static const struct example examples[] = {
+    {"Build the environment, and write the lock", "cordon prepare"},
+    {"Build what the lock pins, from the cache", "cordon prepare --locked --offline"},
+    EXAMPLES_END,
+};
+
 const struct command command_prepare = {
-    "prepare", "",  "Build the policy's environment into a snapshot, and pin it in cordon.lock", options, 0,
-    0,         run,
+    .name = "prepare",
+    .operands = "",
+    .summary = "Build the policy's environment into a snapshot, and pin it in cordon.lock",
+    .options = options,
+    .run = run,
+    .examples = examples,
 };

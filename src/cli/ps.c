@@ -116,4 +116,17 @@ static int ps(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_ps = {"ps", "", "List runs, newest first", options, 0, 0, ps};
+static const struct example examples[] = {
+    {"See what is going on", "cordon ps"},
+    {"List every record, for a script", "cordon ps --all --json"},
+    EXAMPLES_END,
+};
+
+const struct command command_ps = {
+    .name = "ps",
+    .operands = "",
+    .summary = "List runs, newest first",
+    .options = options,
+    .run = ps,
+    .examples = examples,
+};

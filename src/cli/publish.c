@@ -15,7 +15,17 @@ static int publish(const struct arguments *arguments)
     return open_reviewed(&review, &state, arguments) < 0 ? -1 : make_branch(&review, arguments, true);
 }
 
+static const struct example examples[] = {
+    {"Push the commits of the run that diff last showed", "cordon publish"},
+    EXAMPLES_END,
+};
+
 const struct command command_publish = {
-    "publish", "[RUN]", "Push a run's commits to the branch cordon/RUN of the policy's remote", options, 0,
-    1,         publish,
+    .name = "publish",
+    .operands = "[RUN]",
+    .summary = "Push a run's commits to the branch cordon/RUN of the policy's remote",
+    .options = options,
+    .most_operands = 1,
+    .run = publish,
+    .examples = examples,
 };

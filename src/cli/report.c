@@ -49,5 +49,17 @@ static int report(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"Write a page about this project's latest run", "cordon report --output report.html"},
+    EXAMPLES_END,
+};
+
 const struct command command_report = {
-    "report", "[RUN]", "Write one HTML page about a run or a flow", options, 0, 1, report};
+    .name = "report",
+    .operands = "[RUN]",
+    .summary = "Write one HTML page about a run or a flow",
+    .options = options,
+    .most_operands = 1,
+    .run = report,
+    .examples = examples,
+};

@@ -119,12 +119,24 @@ static int run(const struct arguments *arguments)
     return status ?: publish_if_asked(record);
 }
 
+static const struct example examples[] = {
+    {"Let an agent work on a private view of the project",
+     "cordon run -- claude -p \"fix the overflow in parse.c\" --dangerously-skip-permissions"},
+    {"Bound its time and its spending, and name the run",
+     "cordon run --limit wall_time=30m --limit cost=5 --name fix -- codex exec \"make the tests pass\""},
+    {"Grant one host and one directory",
+     "cordon run --allow docs.example.org --read /opt/corpus -- make test"},
+    {"Look round in what an earlier run left", "cordon run --from fix -- bash"},
+    EXAMPLES_END,
+};
+
 const struct command command_run = {
-    "run",
-    "[--] COMMAND...",
-    "Run a command in a sandbox, with this project as its workspace",
-    options,
-    1,
-    SIZE_MAX,
-    run,
+    .name = "run",
+    .operands = "[--] COMMAND...",
+    .summary = "Run a command in a sandbox, with this project as its workspace",
+    .options = options,
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = run,
+    .examples = examples,
 };

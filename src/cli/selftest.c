@@ -63,8 +63,17 @@ static int selftest(const struct arguments *arguments)
     return !json_is_true(json_object_get(result, "passed"));
 }
 
+static const struct example examples[] = {
+    {"Try the default role", "cordon selftest"},
+    {"Try another role, in a virtual machine", "cordon selftest --role discovery --isolation vm"},
+    EXAMPLES_END,
+};
+
 const struct command command_selftest = {
-    "selftest", "", "Try each of the sandbox's promises against canaries, under a role's policy",
-    options,    0,  0,
-    selftest,
+    .name = "selftest",
+    .operands = "",
+    .summary = "Try each of the sandbox's promises against canaries, under a role's policy",
+    .options = options,
+    .run = selftest,
+    .examples = examples,
 };

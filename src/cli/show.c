@@ -115,5 +115,18 @@ static int show(const struct arguments *arguments)
     return 0;
 }
 
-const struct command command_show = {"show", "[RUN]", "Print the record of a run or a flow", options, 0,
-                                     1,      show};
+static const struct example examples[] = {
+    {"See how this project's latest run ended", "cordon show"},
+    {"Print the whole record of the run named fix", "cordon show fix --json"},
+    EXAMPLES_END,
+};
+
+const struct command command_show = {
+    .name = "show",
+    .operands = "[RUN]",
+    .summary = "Print the record of a run or a flow",
+    .options = options,
+    .most_operands = 1,
+    .run = show,
+    .examples = examples,
+};

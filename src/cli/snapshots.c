@@ -181,12 +181,19 @@ static int run(const struct arguments *arguments)
     return fail_remedy("It can list, verify, remove, export, import and prune.");
 }
 
+static const struct example examples[] = {
+    {"List them", "cordon snapshots"},
+    {"Write this project's snapshot to a file", "cordon snapshots export env.tar.zst"},
+    {"Add it on another machine", "cordon snapshots import env.tar.zst"},
+    EXAMPLES_END,
+};
+
 const struct command command_snapshots = {
-    "snapshots",
-    "[list | verify [SNAPSHOT] | remove SNAPSHOT | export [SNAPSHOT] FILE | import FILE | prune]",
-    "List, check, remove and carry pinned environments",
-    options,
-    0,
-    3,
-    run,
+    .name = "snapshots",
+    .operands = "[list | verify [SNAPSHOT] | remove SNAPSHOT | export [SNAPSHOT] FILE | import FILE | prune]",
+    .summary = "List, check, remove and carry pinned environments",
+    .options = options,
+    .most_operands = 3,
+    .run = run,
+    .examples = examples,
 };

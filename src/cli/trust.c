@@ -120,6 +120,17 @@ static int trust(const struct arguments *arguments)
     return 0;
 }
 
+static const struct example examples[] = {
+    {"Review the policy, and be asked", "cordon trust"},
+    {"Refuse runs here until it is accepted again", "cordon trust --revoke"},
+    EXAMPLES_END,
+};
+
 const struct command command_trust = {
-    "trust", "", "Show what changed in the project's cordon.yaml, and accept it", options, 0, 0, trust,
+    .name = "trust",
+    .operands = "",
+    .summary = "Show what changed in the project's cordon.yaml, and accept it",
+    .options = options,
+    .run = trust,
+    .examples = examples,
 };

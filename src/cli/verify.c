@@ -53,5 +53,18 @@ static int verify(const struct arguments *arguments)
     return intact ? 0 : 1;
 }
 
+static const struct example examples[] = {
+    {"Check the latest run's hash chain", "cordon verify"},
+    {"Check who signed it, too", "cordon verify fix --key audit.pub"},
+    EXAMPLES_END,
+};
+
 const struct command command_verify = {
-    "verify", "[RUN]", "Check that a run's audit log has not been altered", options, 0, 1, verify};
+    .name = "verify",
+    .operands = "[RUN]",
+    .summary = "Check that a run's audit log has not been altered",
+    .options = options,
+    .most_operands = 1,
+    .run = verify,
+    .examples = examples,
+};
