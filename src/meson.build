@@ -132,6 +132,7 @@ core_sources = shared_sources + files(
   'run/gc.c',
   'run/ground.c',
   'run/guest.c',
+  'run/guest_changes.c',
   'run/halt.c',
   'run/handover.c',
   'run/hook.c',

@@ -36,16 +36,15 @@ static void describe_membership(struct membership *member, const struct flow *fl
             strv_add(&member->incomplete, *name);
 }
 
-/* So that whatever cannot be combined with a budget is refused. */
-static void pretend_budget(struct role *role, const struct flow *flow)
+/* On a finished policy, which it spoils. */
+static int check_budget_can_bind(struct policy *policy, const struct flow *flow)
 {
     static const enum limit budgets[] = {LIMIT_TOKENS, LIMIT_COST};
     FOR_EACH (limit, budgets) {
-        if (role->limits.of[*limit] != UNLIMITED || flow->limits.of[*limit] == UNLIMITED)
-            continue;
-        role->limits.of[*limit] = 1;
-        role_note(role, "limits", limit_table[*limit].name, "the flow's limits");
+        policy->role.limits.of[*limit] = flow->limits.of[*limit];
+        role_note(&policy->role, "limits", limit_table[*limit].name, "the flow's limits");
     }
+    return policy_check_enforceable(policy);
 }
 
 static int supervise(void *context, json_t **record)
@@ -60,10 +59,8 @@ static int supervise(void *context, json_t **record)
                                    .quiet = true};
     if (snapshot_choose(&options, flow->current_files && options.policy.environment.is_set) < 0)
         return -1;
-    if (!assignment->job) {
-        pretend_budget(&options.policy.role, flow);
-        return run_rehearse(&options);
-    }
+    if (!assignment->job)
+        return run_rehearse(&options) < 0 ? -1 : check_budget_can_bind(&options.policy, flow);
     describe_membership(&member, flow, assignment->job);
     options.member = &member;
     return run_execute(&options, record);

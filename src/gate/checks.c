@@ -37,15 +37,12 @@ static int run_hook(const struct review *review, const struct trial *trial, cons
                   "principal", json_object_get(record, "principal"));
     AUTO_BUF struct buf input = {0};
     AUTO_BUF struct buf reason = {0};
-    AUTO_STRV struct strv env = {0};
     struct hook_run run = {0};
     json_set_strv(json, "paths", trial->paths);
     json_set_text(json, "git_dir", trial->git_directory);
     json_add_line(&input, json);
-    strv_set_variable(&env, "CLAUDE_PROJECT_DIR", review->project);
-    strv_set_variable(&env, "CORDON_RUN", review->record.id.text);
     signal(SIGCHLD, SIG_DFL);
-    if (hook_start(&run, &hook->command, &input, &env) < 0)
+    if (hook_start(&run, &hook->command, &input, review->project, review->record.id.text) < 0)
         return fail_context("a hook failed");
     uint64_t patience = amount_from_json(LIMIT_HOOK_TIMEOUT,
                                          json_object_get(json_object_get(record, "limits"), "hook_timeout"));

@@ -199,6 +199,11 @@ static int check_budget(const struct role *role)
     return fail_remedy("Remove one of them. The limit 'requests' works with both.");
 }
 
+int policy_check_enforceable(const struct policy *policy)
+{
+    return policy_check_services(policy) < 0 ? -1 : check_budget(&policy->role);
+}
+
 static int check_gate(const struct role *role)
 {
     if (role->choices[CHOICE_GATE] != GATE_PROPOSE || role->publish.url)
@@ -217,9 +222,7 @@ int policy_finish(struct policy *policy, const struct api *api)
     if (check_capability(&policy->role) < 0 || (policy->has_ceiling && ceiling_impose(policy) < 0))
         return -1;
     /* The ceiling may have lowered the capability, and set a budget. */
-    return check_capability(&policy->role) < 0 || policy_check_services(policy) < 0
-               ? -1
-               : check_budget(&policy->role);
+    return check_capability(&policy->role) < 0 ? -1 : policy_check_enforceable(policy);
 }
 
 json_t *policy_to_json(const struct policy *policy)

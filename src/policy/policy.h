@@ -102,6 +102,8 @@ int policy_flag_signing_key(struct policy *policy, const char *path);
 
 /* `api` is that of the command's profile, or NULL. The role gets such a model unless it lists its own. */
 int policy_finish(struct policy *policy, const struct api *api);
+/* The last part of that: refuses budgets and rules that something else in the policy would get round. */
+int policy_check_enforceable(const struct policy *policy);
 int ceiling_impose(struct policy *policy);
 
 bool is_from_ceiling(const char *origin);

@@ -15,11 +15,12 @@ enum {
 };
 
 int hook_start(struct hook_run *hook, const struct strv *command, const struct buf *input,
-               const struct strv *more_env)
+               const char *project, const char *run)
 {
     AUTO_STRV struct strv env = {0};
     strv_add_all(&env, &(struct strv){environ, 0});
-    strv_set_variables(&env, more_env);
+    strv_set_variable(&env, "CLAUDE_PROJECT_DIR", project);
+    strv_set_variable(&env, "CORDON_RUN", run);
     AUTO_FREE char *program = find_on_path(command->items[0]);
     AUTO_CLOSE int given = message_attachment(input->data, input->length);
     AUTO_CLOSE int output = message_attachment("", 0);

@@ -16,8 +16,8 @@ enum hook_verdict {
     HOOK_REFUSES,
 };
 
-/* `more_env` is added to cordon's own variables. Describes its error. */
+/* It gets cordon's own variables, and two that name the project and the run. Describes its error. */
 int hook_start(struct hook_run *hook, const struct strv *command, const struct buf *input,
-               const struct strv *more_env);
+               const char *project, const char *run);
 /* Ends it, with all that it started, and reads what it said. `reason` is left empty if it gave none. */
 enum hook_verdict hook_finish(struct hook_run *hook, struct buf *reason);

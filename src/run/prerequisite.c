@@ -53,14 +53,9 @@ json_t *run_policy_to_prove(const struct run_options *options)
 {
     /* No selftest can be of a step of `prepare`, which comes before it, or of the gate's own errands. */
     bool is_cordons_own = options->is_selftest || options->is_step || options->given;
-    struct policy policy = options->policy;
-    if (policy.role.choices[CHOICE_SELFTEST] != SELFTEST_REQUIRED || is_cordons_own)
-        return NULL;
-    /* A flow rehearses its stages with its budget in their roles, where their runs will not have it. */
-    for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-        if (streq(role_origin(&policy.role, "limits", limit_table[limit].name) ?: "", "the flow's limits"))
-            policy.role.limits.of[limit] = policy.ceiling.limits.of[limit];
-    return policy_to_json(&policy);
+    return options->policy.role.choices[CHOICE_SELFTEST] == SELFTEST_REQUIRED && !is_cordons_own
+               ? policy_to_json(&options->policy)
+               : NULL;
 }
 
 int run_check_proof(const struct run *run, json_t *policy)

@@ -134,11 +134,9 @@ static int start_hook(struct run *run, const struct matter *matter, const struct
     buf_resize(&input, input.length - 1);
     buf_printf(&input, ",\"%s\":%s}\n", is_own ? "run" : "tool_input", matter->input.data);
 
-    AUTO_STRV struct strv env = {0};
-    strv_set_variable(&env, "CLAUDE_PROJECT_DIR", run->options->project.path);
-    strv_set_variable(&env, "CORDON_RUN", run->record.id.text);
     run->referee.hook.deadline = from_now(run, LIMIT_HOOK_TIMEOUT);
-    return hook_start(&run->referee.hook, &hook->command, &input, &env);
+    return hook_start(&run->referee.hook, &hook->command, &input, run->options->project.path,
+                      run->record.id.text);
 }
 
 static const struct hook *next_hook(const struct run *run, struct matter *matter)
