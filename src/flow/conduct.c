@@ -8,13 +8,12 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 
 #define TICK_MS 200
 /* Between changes the record is saved only for its wall time, which a death must not give back. */
 #define SAVE_INTERVAL (5 * SECOND)
-/* A run keeps the flow's time itself, but not while it queues, boots or waits for a hook. */
-#define DEADLINE_GRACE (2 * SECOND)
 
 /* No more runs start. The first cause stands, and the last error is its reason. */
 static void stop(struct flow *flow, enum outcome outcome, int status)
@@ -41,7 +40,7 @@ static void end_runs(struct flow *flow)
                 job->was_signalled = pidfd_signal(job->child.process.pidfd, SIGTERM) == 0;
 }
 
-/* The runs heed the kill switch by themselves, and record that it was that. */
+/* The runs heed the kill switch and the time by themselves, and record which it was. */
 static void heed_controls(struct flow *flow)
 {
     struct signalfd_siginfo info;
@@ -63,8 +62,6 @@ static void heed_controls(struct flow *flow)
     }
     if (time >= allowed)
         stop_at_limit(flow, LIMIT_WALL_TIME);
-    if (time >= allowed && time - allowed >= DEADLINE_GRACE)
-        end_runs(flow);
 }
 
 static void start_jobs(struct flow *flow)
@@ -83,6 +80,15 @@ static void start_jobs(struct flow *flow)
     }
 }
 
+static int status_for(const char *outcome)
+{
+    bool is_cordons =
+        streq(outcome, outcome_name(OUTCOME_ERROR)) || streq(outcome, outcome_name(OUTCOME_CRASHED));
+    return is_cordons                                    ? STATUS_ERROR
+           : streq(outcome, outcome_name(OUTCOME_LIMIT)) ? STATUS_LIMIT
+                                                         : STATUS_INCOMPLETE;
+}
+
 static void collect(struct flow *flow, struct job *job)
 {
     struct pocket *pocket = &flow->purse->pockets[job->pocket];
@@ -90,11 +96,16 @@ static void collect(struct flow *flow, struct job *job)
     if (pocket->spent_limit == LIMIT_TOKENS || pocket->spent_limit == LIMIT_COST)
         stop_at_limit(flow, pocket->spent_limit);
     pocket_close(pocket);
-    flow->a_run_met_its_limit |=
-        streq(json_get_text_or_empty(job->entry, "outcome"), outcome_name(OUTCOME_LIMIT));
+    if (job->state != JOB_COMPLETE)
+        flow->worst_status =
+            MAX(flow->worst_status, status_for(json_get_text_or_empty(job->entry, "outcome")));
     if (!json_get_text(job->entry, "id") && *verdict.why.remedy)
         job->remedy = xstrdup(verdict.why.remedy);
     progress_job(flow, job);
+    if (json_get_text(job->entry, "id") && *verdict.why.message) {
+        json_set_text(job->entry, "warning", verdict.why.message);
+        progress_warn(flow, job, verdict.why.message);
+    }
 }
 
 /* Returns whether any job has ended. */
@@ -143,25 +154,32 @@ static void judge(struct flow *flow)
     if (is_complete)
         flow->ending = (struct ending){.outcome = OUTCOME_COMPLETED};
     fail("not all of its work was done");
-    stop(flow, OUTCOME_FAILED, flow->a_run_met_its_limit ? STATUS_LIMIT : STATUS_INCOMPLETE);
+    stop(flow, OUTCOME_FAILED, MAX(flow->worst_status, STATUS_INCOMPLETE));
+}
+
+static int go_through(struct flow *flow)
+{
+    STAGES_FOR_EACH (stage, flow)
+        if (!live_read(flow->note).kill.kind && stage_rehearse(flow, stage) < 0)
+            return -1;
+    if (flow_begin(flow) < 0 || (flow->signals = console_take_signals()) < 0)
+        return -1;
+    flow_expand(flow);
+    if (flow_save(flow) < 0)
+        return -1;
+    progress_begin(flow);
+    conduct(flow);
+    progress_clear(flow);
+    judge(flow);
+    return flow_end(flow) < 0 ? -1 : flow->ending.status;
 }
 
 int flow_execute(struct flow *flow, const struct run_id *resumed)
 {
     flow->dir = flow->note = flow->purse_file = flow->signals = -1;
-    if (halt_check(&flow->state) < 0)
+    if (halt_check(&flow->state) < 0 || flow_claim(flow, resumed) < 0)
         return -1;
-    STAGES_FOR_EACH (stage, flow)
-        if (stage_rehearse(flow, stage) < 0)
-            return -1;
-    if (flow_begin(flow, resumed) < 0 || (flow->signals = console_take_signals()) < 0)
-        return -1;
-    flow_expand(flow);
-    if (flow_save(flow) < 0)
-        return -1;
-    progress_begin(flow, resumed != NULL);
-    conduct(flow);
-    progress_clear(flow);
-    judge(flow);
-    return flow_end(flow) < 0 ? -1 : flow->ending.status;
+    int status = go_through(flow);
+    live_remove(&flow->state, &flow->id);
+    return status;
 }

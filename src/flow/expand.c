@@ -5,7 +5,7 @@
 #include "workspace/stage.h"
 
 enum {
-    MOST_ITEMS = 100000,  /* in one run's /out */
+    MOST_ITEMS = 20000,   /* in one run's /out */
     MOST_GAPS_NAMED = 500 /* in one stage */
 };
 
@@ -68,6 +68,8 @@ static struct digest stage_key(const struct flow *flow, const struct stage *stag
     hash_text(&hasher, stage->definition->role);
     STRV_FOR_EACH (word, &stage->definition->command)
         hash_text(&hasher, *word);
+    STRV_FOR_EACH (name, &stage->definition->inputs)
+        hash_text(&hasher, stage_is_complete(flow_stage(flow, *name)) ? *name : "");
     stage_list_inputs(flow, stage, &inputs, &count);
     for (size_t i = 0; i < count; i++) {
         strv_add(&names, inputs[i].run.text);
@@ -115,7 +117,8 @@ static void fan_out(struct flow *flow, struct stage *stage, const struct job *so
         leave_out(stage, NULL, why);
     }
     STRV_FOR_EACH (path, &search.left_out)
-        leave_out(stage, *path, "it is a link or a special file, or lies too deep");
+        leave_out(stage, *path, "it is a link or a special file, or its path is too long");
+    json_set_number(stage->json, "unmatched", json_get_number(stage->json, "unmatched") + search.unmatched);
     STRV_FOR_EACH (path, &search.found)
         add_job(flow, stage, source, *path);
     strv_free(&search.found);

@@ -64,6 +64,7 @@ struct flow {
     bool current_files, quiet;
 
     struct run_id id;
+    bool is_resumed;
     int dir, note, purse_file, signals;
     struct purse *purse;
     json_t *json;
@@ -71,7 +72,7 @@ struct flow {
     uint64_t began, earlier_time; /* of this process; the wall time before it */
     uint64_t saved_at;
     struct ending ending; /* what stopped it from starting runs, if anything has */
-    bool a_run_met_its_limit;
+    int worst_status;     /* among its runs, as the flow's own would be */
     unsigned lines_drawn;
 };
 
@@ -86,7 +87,9 @@ struct flow {
 int flow_execute(struct flow *flow, const struct run_id *resumed);
 
 /* ledger.c: the stored flow. */
-int flow_begin(struct flow *flow, const struct run_id *resumed);
+/* From here on, the kill switch can find it. */
+int flow_claim(struct flow *flow, const struct run_id *resumed);
+int flow_begin(struct flow *flow);
 uint64_t flow_wall_time(const struct flow *flow);
 int flow_save(struct flow *flow);
 /* Saves the last record, and lets the flow be resumed. */
@@ -112,7 +115,8 @@ int job_start(struct flow *flow, struct job *job);
 struct verdict job_collect(struct flow *flow, struct job *job);
 
 /* progress.c: what the user sees, on stderr. */
-void progress_begin(struct flow *flow, bool is_resumed);
+void progress_begin(const struct flow *flow);
 void progress_job(struct flow *flow, const struct job *job);
+void progress_warn(struct flow *flow, const struct job *job, const char *warning);
 void progress_tick(struct flow *flow);
 void progress_clear(struct flow *flow);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "run/settle.h"
+#include "snapshot/catalog.h"
 #include "snapshot/source.h"
 
 #include <sys/file.h>
@@ -12,26 +13,28 @@
 /* How long the runs of a flow whose process died get to finish their records. */
 #define ORPHAN_PATIENCE (20 * SECOND)
 
+#define CODE_FILE "code" /* a catalog of the project when the flow began */
+
 uint64_t flow_wall_time(const struct flow *flow)
 {
     return flow->earlier_time + clock_now() - flow->began;
 }
 
-static int survey_code(const struct flow *flow, struct digest *digest)
+static int survey_code(const struct flow *flow, struct strv *code)
 {
     const struct policy *policy = &flow->stages->policy;
     AUTO_SOURCE struct source source = {0};
-    int result = source_survey(&source, &flow->state, flow->project.path, &policy->environment.hide,
-                               &policy->key_files);
-    *digest = source.digest;
-    return result;
+    if (source_survey(&source, &flow->state, flow->project.path, &policy->environment.hide,
+                      &policy->key_files) < 0)
+        return -1;
+    source_catalog(&source, code);
+    return 0;
 }
 
-static int create(struct flow *flow, const struct digest *code)
+static int create(struct flow *flow, const struct strv *code)
 {
     AUTO_CLOSE int flows = state_subdirectory(&flow->state, "flows");
     uint64_t now = clock_wall();
-    random_hex(flow->id.text, RUN_ID_LENGTH);
     if (flows < 0)
         return -1;
     flow->dir = mkdirat(flows, flow->id.text, 0700) < 0 ? -1 : open_directory(flows, flow->id.text);
@@ -40,10 +43,10 @@ static int create(struct flow *flow, const struct digest *code)
     flow->json =
         json_pack("{s:i, s:s, s:s, s:s, s:I, s:s, s:b, s:{}}", "format", FLOW_FORMAT, "id", flow->id.text,
                   "name", flow->definition->name, "started", clock_format(now).text, "started_ns",
-                  (json_int_t)now, "code", code->text, "code_changed", false, "attempts");
+                  (json_int_t)now, "code", catalog_digest(code).text, "code_changed", false, "attempts");
     json_set_bytes(flow->json, "project", flow->project.path);
     flow->purse_file = purse_create(flow->dir);
-    return flow->purse_file < 0 ? -1 : 0;
+    return flow->purse_file < 0 ? -1 : catalog_save(code, flow->dir, CODE_FILE);
 }
 
 /* Every supervisor inherits the lock, so whoever gets it knows that none is left. */
@@ -60,22 +63,42 @@ static int take_over(struct flow *flow)
     return 0;
 }
 
-static bool has_other_code(const struct flow *flow, const struct digest *code)
+int flow_claim(struct flow *flow, const struct run_id *resumed)
 {
-    return !streq(json_get_text_or_empty(flow->json, "code"), code->text);
+    flow->is_resumed = resumed != NULL;
+    if (resumed)
+        flow->id = *resumed;
+    else
+        random_hex(flow->id.text, RUN_ID_LENGTH);
+    if (resumed && ((flow->dir = flow_open_directory(&flow->state, resumed)) < 0 || take_over(flow) < 0))
+        return -1;
+    flow->note = live_create(&flow->state, &flow->id, &flow->id, false);
+    return flow->note < 0 ? -1 : 0;
 }
 
-static int reopen(struct flow *flow, const struct run_id *id, const struct digest *code)
+static bool has_other_code(const struct flow *flow, const struct strv *code)
 {
-    flow->id = *id;
-    flow->dir = flow_open_directory(&flow->state, id);
-    if (flow->dir < 0 || take_over(flow) < 0 || !(flow->json = flow_read(flow->dir, id)))
+    return !streq(json_get_text_or_empty(flow->json, "code"), catalog_digest(code).text);
+}
+
+static int refuse_other_code(const struct flow *flow, const struct strv *code)
+{
+    AUTO_STRV struct strv before = {0};
+    AUTO_DIFFERENCE struct difference difference = {0};
+    if (catalog_load(&before, flow->dir, CODE_FILE) == 0)
+        catalog_compare(&before, code, &difference);
+    AUTO_FREE char *changes = difference_describe(&difference);
+    fail("the project has changed since flow %s began, so its finished runs saw other files: %s",
+         flow->id.text, changes);
+    return fail_remedy("Put them back, start a new flow, or go on all the same with --current-files.");
+}
+
+static int reopen(struct flow *flow, const struct strv *code)
+{
+    flow->json = flow_read(flow->dir, &flow->id);
+    if (!flow->json ||
+        (has_other_code(flow, code) && !flow->current_files && refuse_other_code(flow, code) < 0))
         return -1;
-    if (has_other_code(flow, code) && !flow->current_files) {
-        fail("the project has changed since flow %s began, so its finished runs examined other code",
-             id->text);
-        return fail_remedy("Start a new flow, or go on all the same with --current-files.");
-    }
     flow->earlier_time =
         amount_from_json(LIMIT_WALL_TIME, json_object_get(json_object_get(flow->json, "usage"), "wall_time"));
     flow->purse_file = openat(flow->dir, PURSE_FILE, O_RDWR | O_CLOEXEC);
@@ -87,8 +110,9 @@ static void start_record(struct flow *flow)
     json_t *stages = json_array(), *limits = json_object();
     STAGES_FOR_EACH (stage, flow) {
         stage->seen = json_object();
-        stage->json = json_pack("{s:s, s:s, s:n, s:[], s:[]}", "name", stage->definition->name, "role",
-                                stage->definition->role, "waits_for", "runs", "left_out");
+        stage->json = json_pack("{s:s, s:s, s:s?, s:i, s:n, s:[], s:[]}", "name", stage->definition->name,
+                                "role", stage->definition->role, "each", stage->definition->each, "unmatched",
+                                0, "waits_for", "runs", "left_out");
         json_array_append_new(stages, stage->json);
     }
     FOR_EACH (limit, flow_limits)
@@ -100,16 +124,16 @@ static void start_record(struct flow *flow)
     json_set_strv(flow->json, "flags", &flow->flags);
 }
 
-static void note_code(struct flow *flow, const struct digest *code)
+static void note_code(struct flow *flow, const struct strv *code)
 {
     if (has_other_code(flow, code))
         json_object_set_new(flow->json, "code_changed", json_true());
 }
 
-int flow_begin(struct flow *flow, const struct run_id *resumed)
+int flow_begin(struct flow *flow)
 {
-    struct digest code;
-    if (survey_code(flow, &code) < 0 || (resumed ? reopen(flow, resumed, &code) : create(flow, &code)) < 0 ||
+    AUTO_STRV struct strv code = {0};
+    if (survey_code(flow, &code) < 0 || (flow->is_resumed ? reopen(flow, &code) : create(flow, &code)) < 0 ||
         !(flow->purse = purse_map(flow->purse_file, true)))
         return -1;
     FOR_EACH (pocket, flow->purse->pockets)
@@ -118,8 +142,7 @@ int flow_begin(struct flow *flow, const struct run_id *resumed)
     note_code(flow, &code);
     start_record(flow);
     flow->began = clock_now();
-    flow->note = live_create(&flow->state, &flow->id, &flow->id, false);
-    return flow->note < 0 ? -1 : 0;
+    return 0;
 }
 
 int flow_save(struct flow *flow)
@@ -137,7 +160,7 @@ int flow_save(struct flow *flow)
 int flow_end(struct flow *flow)
 {
     const struct ending *ending = &flow->ending;
-    struct digest code;
+    AUTO_STRV struct strv code = {0};
     bool has_completed = ending->outcome == OUTCOME_COMPLETED;
     if (ending->outcome != OUTCOME_KILLED && survey_code(flow, &code) == 0)
         note_code(flow, &code);
@@ -148,7 +171,6 @@ int flow_end(struct flow *flow)
     json_set_number(flow->json, "exit_code", (uint64_t)ending->status);
     json_set_text(flow->json, "ended", clock_format(clock_wall()).text);
     int result = flow_save(flow);
-    live_remove(&flow->state, &flow->id);
     json_object_del(flow->json, "attempts");
     return result;
 }

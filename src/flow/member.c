@@ -13,19 +13,38 @@ struct assignment {
     const struct job *job; /* NULL for a rehearsal */
 };
 
+static json_t *overview_of(const struct flow *flow, const struct strv *names)
+{
+    json_t *runs = json_array(), *gaps = json_array();
+    STRV_FOR_EACH (name, names) {
+        const struct stage *source = flow_stage(flow, *name);
+        JOBS_FOR_EACH (job, source)
+            if (job->state == JOB_COMPLETE)
+                json_array_append_new(runs, json_pack("{s:s, s:s, s:o}", "stage", *name, "run", job->run.text,
+                                                      "item", json_text(job->item)));
+        flow_list_gaps(source->json, gaps);
+    }
+    return json_pack("{s:i, s:o, s:o}", "format", 1, "runs", runs, "not_examined", gaps);
+}
+
 static void describe_membership(struct membership *member, const struct flow *flow, const struct job *job)
 {
     const struct stage_definition *definition = job->stage->definition;
     uint64_t time = flow->limits.of[LIMIT_WALL_TIME];
-    *member = (struct membership){.flow = flow->id,
-                                  .run = job->run,
-                                  .stage = definition->name,
-                                  .limits = flow->limits,
-                                  .purse = flow->purse_file,
-                                  .pocket = &flow->purse->pockets[job->pocket],
-                                  .pocket_index = job->pocket};
-    if (time != UNLIMITED)
+    *member = (struct membership){
+        .flow = flow->id,
+        .run = job->run,
+        .stage = definition->name,
+        .overview = definition->inputs.count ? overview_of(flow, &definition->inputs) : NULL,
+        .limits = flow->limits,
+        .deadline = NEVER,
+        .purse = flow->purse_file,
+        .pocket = &flow->purse->pockets[job->pocket],
+        .pocket_index = job->pocket};
+    if (time != UNLIMITED) {
+        member->deadline = flow->began + time - MIN(time, flow->earlier_time);
         member->limits.of[LIMIT_WALL_TIME] = MAX(time - MIN(time, flow_wall_time(flow)), MILLISECOND);
+    }
     if (job->item)
         *APPEND(member->inputs, member->input_count) =
             (struct input){.run = job->source, .name = definition->each, .only = job->item};
@@ -56,14 +75,18 @@ static int supervise(void *context, json_t **record)
     options = (struct run_options){.policy = assignment->stage->policy,
                                    .project = {flow->project.path, ""},
                                    .command = assignment->stage->definition->command,
-                                   .quiet = true};
+                                   .quiet = flow->quiet || assignment->job};
     if (snapshot_choose(&options, flow->current_files && options.policy.environment.is_set) < 0)
         return -1;
+    AUTO_FREE char *title = xformat("stage %s", assignment->stage->definition->name);
     if (!assignment->job)
-        return run_rehearse(&options) < 0 ? -1 : check_budget_can_bind(&options.policy, flow);
+        return run_rehearse(&options, title) < 0 ? -1 : check_budget_can_bind(&options.policy, flow);
     describe_membership(&member, flow, assignment->job);
     options.member = &member;
-    return run_execute(&options, record);
+    int status = run_execute(&options, record);
+    if (*record) /* which says why it ended */
+        *last_error() = options.trouble;
+    return status;
 }
 
 /* A run keeps its own output, and its record says how it ended. */
@@ -77,7 +100,7 @@ static int start_silently(struct offspring *child, struct assignment *assignment
 int stage_rehearse(struct flow *flow, struct stage *stage)
 {
     struct offspring child;
-    if (start_silently(&child, &(struct assignment){flow, stage, NULL}) < 0)
+    if (offspring_start(&child, STDERR_FILENO, supervise, &(struct assignment){flow, stage, NULL}) < 0)
         return -1;
     struct verdict verdict = offspring_wait(&child);
     *last_error() = verdict.why;

@@ -17,20 +17,22 @@ void progress_clear(struct flow *flow)
     flow->lines_drawn = 0;
 }
 
-void progress_begin(struct flow *flow, bool is_resumed)
+void progress_begin(const struct flow *flow)
 {
-    AUTO_STRV struct strv names = {0};
     size_t finished = 0;
-    STAGES_FOR_EACH (stage, flow) {
-        const struct role *role = &stage->policy.role;
-        strv_take(&names, xformat("%s (%s)", stage->definition->name, role->name));
+    STAGES_FOR_EACH (stage, flow)
         finished += stage_count_jobs(stage, JOB_COMPLETE);
-    }
-    AUTO_FREE char *list = strv_join(&names, ", ");
-    if (!flow->quiet)
-        say("flow %s, %s: %s", flow->id.text, flow->definition->name, list);
-    if (!flow->quiet && is_resumed)
-        say("it goes on from %zu finished run%s", finished, plural(finished));
+    if (!flow->quiet && flow->is_resumed)
+        say("flow %s (%s) goes on from %zu finished run%s", flow->id.text, flow->definition->name, finished,
+            plural(finished));
+    else if (!flow->quiet)
+        say("flow %s (%s) has begun", flow->id.text, flow->definition->name);
+}
+
+void progress_warn(struct flow *flow, const struct job *job, const char *warning)
+{
+    progress_clear(flow);
+    say("run %s: %s", job->run.text, warning);
 }
 
 void progress_job(struct flow *flow, const struct job *job)
@@ -46,7 +48,8 @@ void progress_job(struct flow *flow, const struct job *job)
         say("%s: run %s completed in %s", title, job->run.text,
             units_format(UNIT_DURATION, job->wall_time).text);
     else if (json_get_text(job->entry, "id"))
-        say("%s: run %s did not complete: %s", title, job->run.text, reason);
+        say("%s: run %s did not complete: %s\nSee: cordon log --output %s", title, job->run.text, reason,
+            job->run.text);
     else
         say("%s: no run started: %s%s%s", title, reason, job->remedy ? "\n" : "", job->remedy ?: "");
 }

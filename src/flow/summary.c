@@ -43,6 +43,17 @@ char *flow_describe_usage(const json_t *flow)
     return buf_take(&text);
 }
 
+/* A fan-out that matched nothing must not pass for an examination that found nothing. */
+static void describe_stage(const json_t *stage, struct buf *text)
+{
+    size_t runs = json_array_size(json_object_get(stage, "runs"));
+    uint64_t unmatched = json_get_number(stage, "unmatched");
+    buf_printf(text, "\n  %s: %zu run%s", json_get_text_or_empty(stage, "name"), runs, plural(runs));
+    if (unmatched)
+        buf_printf(text, "; its pattern passed over %ju file%s of %s", (uintmax_t)unmatched,
+                   plural(unmatched), json_get_text_or_empty(stage, "each"));
+}
+
 static void describe_gaps(const json_t *flow, struct buf *text)
 {
     const json_t *gaps = json_object_get(flow, "not_examined"), *gap;
@@ -90,7 +101,10 @@ static void describe_resumption(const json_t *flow, struct buf *text)
 {
     const char *name = json_get_text(flow, "limit");
     int limit = name ? limit_named(name) : -1;
-    buf_printf(text, "\nGo on with: cordon flow --resume %s", json_get_text_or_empty(flow, "id"));
+    buf_printf(text, "\n%s: cordon flow --resume %s",
+               json_array_size(json_object_get(flow, "pending")) ? "Before you apply any, go on with"
+                                                                 : "Go on with",
+               json_get_text_or_empty(flow, "id"));
     if (limit < 0)
         return;
     uint64_t allowed =
@@ -110,6 +124,8 @@ char *flow_describe(const json_t *flow)
     else
         buf_printf(&text, "flow %s %s%s.", id, streq(outcome, outcome_name(OUTCOME_RUNNING)) ? "is " : "",
                    outcome);
+    json_array_foreach (stages, index, stage)
+        describe_stage(stage, &text);
     buf_printf(&text, "\nIt used: %s.", usage);
     if (json_is_true(json_object_get(flow, "code_changed")))
         buf_puts(&text, "\nThe project changed meanwhile, so its runs may not all have seen the same code.");
@@ -119,7 +135,7 @@ char *flow_describe(const json_t *flow)
     json_array_foreach (stages, index, stage)
         describe_pending(stage, &text);
     describe_results(stages, &text);
-    buf_printf(&text, "\nSee it all with: cordon report %s --output flow.html", id);
+    buf_printf(&text, "\nSee it all with: cordon report %s --output FILE", id);
     if (streq(outcome, FLOW_INCOMPLETE))
         describe_resumption(flow, &text);
     return buf_take(&text);

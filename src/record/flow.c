@@ -83,6 +83,11 @@ static void add_gap(json_t *gaps, const json_t *stage, const json_t *entry, cons
                                           json_object_get(entry, "id"), "why", why));
 }
 
+static bool has_completed(const json_t *run)
+{
+    return streq(json_get_text_or_empty(run, "outcome"), outcome_name(OUTCOME_COMPLETED));
+}
+
 static const char *why_unfinished(const json_t *run)
 {
     const char *outcome = json_get_text_or_empty(run, "outcome");
@@ -93,16 +98,13 @@ static const char *why_unfinished(const json_t *run)
                                                              : "it has not finished";
 }
 
-static void summarize_stage(const json_t *stage, json_t *gaps, json_t *pending)
+void flow_list_gaps(const json_t *stage, json_t *gaps)
 {
     size_t index;
     const json_t *entry;
-    json_array_foreach (json_object_get(stage, "runs"), index, entry) {
-        if (!streq(json_get_text_or_empty(entry, "outcome"), outcome_name(OUTCOME_COMPLETED)))
+    json_array_foreach (json_object_get(stage, "runs"), index, entry)
+        if (!has_completed(entry))
             add_gap(gaps, stage, entry, why_unfinished(entry));
-        else if (json_get_number(entry, "pending_files"))
-            json_array_append(pending, json_object_get(entry, "id"));
-    }
     json_array_foreach (json_object_get(stage, "left_out"), index, entry)
         add_gap(gaps, stage, entry, json_get_text_or_empty(entry, "why"));
     if (json_get_text(stage, "waits_for")) {
@@ -115,10 +117,14 @@ static void summarize_stage(const json_t *stage, json_t *gaps, json_t *pending)
 void flow_summarize(json_t *flow, const struct purse *purse, uint64_t wall_time)
 {
     json_t *gaps = json_array(), *pending = json_array();
-    size_t index;
-    const json_t *stage;
-    json_array_foreach (json_object_get(flow, "stages"), index, stage)
-        summarize_stage(stage, gaps, pending);
+    size_t index, place;
+    const json_t *stage, *run;
+    json_array_foreach (json_object_get(flow, "stages"), index, stage) {
+        flow_list_gaps(stage, gaps);
+        json_array_foreach (json_object_get(stage, "runs"), place, run)
+            if (has_completed(run) && json_get_number(run, "pending_files"))
+                json_array_append(pending, json_object_get(run, "id"));
+    }
     json_object_set_new(flow, "not_examined", gaps);
     json_object_set_new(flow, "pending", pending);
     bool is_over = !streq(json_get_text_or_empty(flow, "outcome"), outcome_name(OUTCOME_RUNNING));

@@ -27,6 +27,8 @@ int flow_list(const struct state *state, const char *project, json_t *flows);
 
 /* Sets "not_examined" and "pending" from the stages, and "usage" from the purse. */
 void flow_summarize(json_t *flow, const struct purse *purse, uint64_t wall_time);
+/* Adds what one stage has not examined. */
+void flow_list_gaps(const json_t *stage, json_t *gaps);
 json_t *flow_usage(const struct purse *purse, bool with_reserved, uint64_t wall_time);
 /* Takes a run's outcome, reason and changes into its entry in a stage. */
 void flow_note_run(json_t *entry, const struct record *record);

@@ -95,6 +95,13 @@ void run_check_kill_switch(struct run *run)
     run_log(run, "kill", kill_request_to_json(&request));
 }
 
+void run_check_while_waiting(struct run *run)
+{
+    run_check_kill_switch(run);
+    if (clock_now() >= membership_deadline(run))
+        run_end_at_limit(run, LIMIT_WALL_TIME);
+}
+
 bool run_on_signal(struct run *run)
 {
     struct signalfd_siginfo info;

@@ -15,6 +15,17 @@
 /* A run is renamed before it is removed, so that an interruption leaves no half of one. */
 #define DOOMED_PREFIX "removed-"
 
+/* Without it, a resumed flow would do its work again, and all that drew on it. */
+static bool is_needed_by_flow(const struct state *state, const struct record *record)
+{
+    struct run_id id;
+    const char *text = json_get_text_or_empty(json_object_get(record->json, "flow"), "id");
+    AUTO_CLOSE int dir = run_id_parse(text, &id) ? flow_open_directory(state, &id) : -1;
+    json_auto_t *flow = dir < 0 ? NULL : flow_read(dir, &id);
+    return flow && record_has_outcome(record, OUTCOME_COMPLETED) &&
+           !streq(json_get_text_or_empty(flow, "outcome"), outcome_name(OUTCOME_COMPLETED));
+}
+
 static void classify(struct gc_plan *plan, const struct state *state, const struct run_id *id,
                      uint64_t older_than, bool recover)
 {
@@ -36,7 +47,9 @@ static void classify(struct gc_plan *plan, const struct state *state, const stru
     if (!record.json || note >= 0 || record_last_change(&record) + older_than > clock_wall())
         plan->kept++;
     else
-        strv_add(streq(changes, "pending") || resumable || has_results ? &plan->unapplied : &plan->removable,
+        strv_add(streq(changes, "pending") || resumable || has_results || is_needed_by_flow(state, &record)
+                     ? &plan->unapplied
+                     : &plan->removable,
                  id->text);
 }
 

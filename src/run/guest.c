@@ -140,7 +140,7 @@ int guest_await_boot(struct run *run)
             return fail("another run has been booting a guest for too long; it may be stopped");
         if (poll(&(struct pollfd){run->signals, POLLIN, 0}, 1, 50) > 0)
             run_on_signal(run);
-        run_check_kill_switch(run);
+        run_check_while_waiting(run);
     }
     if (found > 0 && run->guest.machine.plan.needs_boot && !run->options->quiet)
         say("booting a guest of this size, once; later runs restore it");

@@ -64,6 +64,12 @@ int inputs_hand_over(const struct run *run)
         if (made < 0)
             return fail_errno("cannot make the run's %s directory", path);
     }
+    AUTO_BUF struct buf overview = {0};
+    if (member && member->overview)
+        json_add_line(&overview, member->overview);
+    if (overview.length &&
+        create_file(run->record.dir, STAGE_IN "/" OVERVIEW_FILE, 0644, overview.data, overview.length) < 0)
+        return fail_errno("cannot write the run's " OVERVIEW_FILE);
     for (const struct input *input = run->inputs; input < run->inputs + run->input_count; input++) {
         AUTO_RECORD struct record other = {.id = input->run, .dir = state_open_run(&run->state, &input->run)};
         /* An agent decides how many inputs a flow's run has, so they share one limit. */

@@ -268,14 +268,14 @@ int run_launch(struct run *run)
     console_keep_output(&run->console, run->record.dir, run->limits.of[LIMIT_OUTPUT]);
     if (listen_for_callers(run) < 0 || commit_to_start(run) < 0)
         return -1;
-    settings->deadline = NEVER;
+    settings->deadline = membership_deadline(run);
     return run->guest.is_wanted ? guest_start(run) : run_start_job(run);
 }
 
 int run_start_job(struct run *run)
 {
     /* A guest has another clock, so its bridge keeps the time. */
-    uint64_t deadline = beyond(run->limits.of[LIMIT_WALL_TIME], run->started);
+    uint64_t deadline = MIN(beyond(run->limits.of[LIMIT_WALL_TIME], run->started), membership_deadline(run));
     run->job.settings.deadline = run->guest.is_wanted ? NEVER : deadline;
     if (testbed_hand_over(run) < 0 || console_start_job(&run->console, run->container.channel, &run->job) < 0)
         return -1;

@@ -43,6 +43,10 @@ void membership_brief(const struct run *run, struct buf *text)
         buf_printf(text,
                    "- Your item is all that there is in " SANDBOX_IN "/%s. $CORDON_ITEM has its path.\n",
                    item_of(member)->name);
+    if (member->overview)
+        buf_puts(text,
+                 "- " SANDBOX_IN "/" OVERVIEW_FILE
+                 " lists the runs that your inputs came from, and what was not examined. It is data too.\n");
     STRV_FOR_EACH (stage, &member->incomplete)
         buf_printf(text,
                    "- The stage `%s` is incomplete, so " SANDBOX_IN
@@ -59,12 +63,17 @@ void membership_amend_record(const struct run *run, json_t *record)
                                       "item", json_text(item_of(member) ? item_of(member)->only : NULL)));
 }
 
+uint64_t membership_deadline(const struct run *run)
+{
+    return run->options->member ? run->options->member->deadline : NEVER;
+}
+
 bool membership_sets_limit(const struct run *run, enum limit limit)
 {
     const struct membership *member = run->options->member;
     if (member && (limit == LIMIT_TOKENS || limit == LIMIT_COST))
         return member->pocket->spent_limit == limit;
-    return member && limit == LIMIT_WALL_TIME && run->limits.of[limit] == member->limits.of[limit];
+    return member && limit == LIMIT_WALL_TIME && clock_now() >= member->deadline;
 }
 
 struct kill_request membership_kill_request(const struct run *run)

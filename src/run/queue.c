@@ -82,7 +82,7 @@ int run_wait_for_turn(struct run *run)
         struct pollfd signals = {.fd = run->signals, .events = POLLIN};
         if (poll(&signals, 1, place == UNLIMITED ? 3 : (int)MIN(20 + 10 * place, 500)) > 0)
             run_on_signal(run);
-        run_check_kill_switch(run);
+        run_check_while_waiting(run);
         if (run->ending.outcome != OUTCOME_RUNNING)
             return -1;
     }

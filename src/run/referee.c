@@ -365,7 +365,7 @@ int referee_hold(struct run *run, enum hook_event event)
         if (watch[1].revents)
             take_visitor(run);
         bool interrupted = watch[0].revents && run_on_signal(run);
-        run_check_kill_switch(run);
+        run_check_while_waiting(run);
         if (interrupted || run->ending.outcome != outcome || (!was_switched_off && is_switched_off(run)))
             referee_stop(run);
     }

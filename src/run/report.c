@@ -83,7 +83,7 @@ static const char *describe_tier(const struct run *run)
     return run->options->policy.role.choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "";
 }
 
-void run_print_banner(const struct run *run)
+void run_print_terms(const struct run *run, const char *title)
 {
     const struct role *role = &run->options->policy.role;
     if (run->options->quiet)
@@ -97,9 +97,15 @@ void run_print_banner(const struct run *run)
                                    ? xformat(", snapshot %.12s%s", ground->snapshot + strlen(DIGEST_PREFIX),
                                              ground->drift.count ? " (drifted)" : "")
                                    : xstrdup("");
-    say("run %s: role %s, isolation %s%s, network %s, gate %s%s%s%s", run->record.id.text, role->name,
+    say("%s: role %s, isolation %s%s, network %s, gate %s%s%s%s", title, role->name,
         role_choice(role, CHOICE_ISOLATION), describe_tier(run), network, role_choice(role, CHOICE_GATE),
         snapshot, services, secrets);
+}
+
+void run_print_banner(const struct run *run)
+{
+    AUTO_FREE char *title = xformat("run %s", run->record.id.text);
+    run_print_terms(run, title);
 }
 
 static struct quantity used(const struct run *run, enum limit limit)

@@ -189,6 +189,7 @@ static void finish(struct run *run)
     release_signals(run);
     run_announce(run);
     run_print_summary(run);
+    run->options->trouble = troubles[*troubles[0].message ? 0 : 1];
     FOR_EACH (trouble, troubles) {
         *last_error() = *trouble;
         if (*trouble->message && !streq(trouble->message, run->ending.why.message))
@@ -223,9 +224,16 @@ static struct run *new_run(struct run_options *options)
     return &run;
 }
 
-int run_rehearse(struct run_options *options)
+int run_rehearse(struct run_options *options, const char *title)
 {
-    return run_plan(new_run(options));
+    struct run *run = new_run(options);
+    /* Only the key is tried, since a collector would be started. */
+    if (run_plan(run) < 0 ||
+        audit_prepare(&run->audit,
+                      &(struct audit_settings){.signing_key = options->policy.audit.signing_key}) < 0)
+        return -1;
+    run_print_terms(run, title);
+    return 0;
 }
 
 int run_execute(struct run_options *options, json_t **record)

@@ -39,7 +39,8 @@ struct run_options {
     struct strv inputs;
     struct strv flags; /* alternately a flag and its value: those to repeat in order to go on */
     bool quiet, detach;
-    bool interrupted; /* set by the run: the user's Ctrl-C ended the command */
+    bool interrupted;     /* set by the run: the user's Ctrl-C ended the command */
+    struct error trouble; /* set by the run: what went wrong after its outcome was decided */
 };
 
 struct ending {
@@ -92,8 +93,11 @@ struct run {
  */
 int run_execute(struct run_options *options, json_t **record);
 
-/* Refuses what run_execute would refuse before it began, and starts nothing. Once in a process. */
-int run_rehearse(struct run_options *options);
+/*
+ * Refuses what run_execute would refuse before it began, and starts nothing. Unless it is quiet, it prints
+ * the banner under this `title`. Once in a process.
+ */
+int run_rehearse(struct run_options *options, const char *title);
 
 /* Refuses a role whose tier is missing. Describes its error. */
 int run_check_tier(const struct role *role);
@@ -115,6 +119,8 @@ void run_supervise(struct run *run);
 void run_end(struct run *run, enum outcome outcome, int status);
 void run_end_at_limit(struct run *run, enum limit limit);
 void run_check_kill_switch(struct run *run);
+/* For the waits outside the supervisor's loop: the same, and the end of its flow's time. */
+void run_check_while_waiting(struct run *run);
 void run_heed_proxy(struct run *run, bool at_once);
 bool run_on_signal(struct run *run); /* returns whether it was one that ends a run */
 /* Takes over `fields`. If the event cannot be logged, the run ends. */
@@ -128,4 +134,5 @@ void run_announce(struct run *run);
 /* Tells the user, whatever has the terminal, and never waits for a reader. */
 void run_notify(struct run *run, const char *notice);
 void run_print_banner(const struct run *run);
+void run_print_terms(const struct run *run, const char *title);
 void run_print_summary(const struct run *run);

@@ -9,7 +9,8 @@
 #include <sys/sendfile.h>
 
 enum {
-    DEEPEST = 256
+    DEEPEST = 256,
+    LONGEST_FOUND = 1024,
 };
 
 struct place {
@@ -142,6 +143,17 @@ int tree_copy_one(int from, const char *path, int to, uid_t owner, bool keep_tim
                : utimensat(dir, name, keep_time ? times : NULL, AT_SYMLINK_NOFOLLOW);
 }
 
+/* Whether the pattern would go on below `path`, if that were a directory. */
+static bool lies_on_the_way(const char *pattern, const char *path)
+{
+    for (const char *slash = pattern; (slash = strchr(slash, '/')); slash++) {
+        AUTO_FREE char *start = xstrndup(pattern, (size_t)(slash - pattern));
+        if (path_matches(start, path))
+            return true;
+    }
+    return false;
+}
+
 static int search_in(struct tree_search *search, const struct place *parent, const char *name)
 {
     struct stat status;
@@ -150,14 +162,17 @@ static int search_in(struct tree_search *search, const struct place *parent, con
         return errno == ENOENT && parent->depth < 0 ? 0 : -1;
     AUTO_FREE char *path = parent->depth < 0 ? xstrdup("") : path_join(parent->path, name);
     bool is_directory = S_ISDIR(status.st_mode), matches = *path && path_matches(search->pattern, path);
-    bool is_copied = S_ISREG(status.st_mode) || (is_directory && parent->depth < DEEPEST);
-    if (is_copied ? matches && is_directory == search->wants_directories : matches || is_directory) {
+    bool is_copied = strlen(path) <= LONGEST_FOUND &&
+                     (S_ISREG(status.st_mode) || (is_directory && parent->depth < DEEPEST));
+    if (is_copied ? matches && is_directory == search->wants_directories
+                  : matches || is_directory || lies_on_the_way(search->pattern, path)) {
         errno = E2BIG;
         if (search->found.count + search->left_out.count == search->most)
             return -1;
         strv_add(is_copied ? &search->found : &search->left_out, path);
         return 0;
     }
+    search->unmatched += !is_directory;
     if (!is_directory)
         return 0;
     if ((status.st_mode & 0500) != 0500 &&

@@ -33,10 +33,12 @@ struct tree_search {
     bool wants_directories;
     size_t most;
     struct strv found, left_out;
+    size_t unmatched; /* the other files */
 };
 
 /*
- * Lists the files below `name` that match, or the directories, without looking inside those. What matches and
- * would not be copied goes in `left_out`. Fails with errno; E2BIG is more than `most` entries.
+ * Lists the files below `name` that match, or the directories, without looking inside those. What could
+ * match, but would not be copied or has too long a path, goes in `left_out`. Fails with errno; E2BIG is more
+ * than `most` entries.
  */
 int tree_search(struct tree_search *search, int from, const char *name);

@@ -1,6 +1,7 @@
 """An agent's commits, as a branch in the project or on a remote."""
 
 import base64
+import json
 import subprocess
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -149,6 +150,13 @@ def test_only_what_was_shown_is_published(box, remote, script, reason):
     box.write("notes", "uncommitted\n")
     box.sh(script, "--name", "it", *proposing(box, remote))
     assert reason in box.refusal("publish", "it") and not remote.connections
+
+
+def test_a_flow_never_publishes(box, remote):
+    _, policy = proposing(box, remote, publish="automatic: true")
+    with open(policy, "a") as file:
+        file.write("\nflows: " + json.dumps({"job": {"stages": {"fix": {"role": "default", "command": WORK}}}}))
+    assert box.json("flow", "--policy", policy)["pending"] and not remote.connections
 
 
 def test_publishing_when_a_run_completes(box, remote):

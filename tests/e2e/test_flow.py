@@ -95,6 +95,7 @@ def test_a_pattern_picks_files_or_directories(box):
     record = flow(box, path)
     assert [run["item"] for run in runs(record, "files")] == ["a.md", "x/1/c.md"]
     assert [output(box, run) for run in runs(record, "directories")] == ["/in/scan/x/1/c.md\n", "/in/scan/y/d\n"]
+    assert "none: 0 runs; its pattern passed over 4 files of scan" in box.last.stderr
     assert runs(record, "none") == [] and output(box, runs(record, "last")[0]) == ""
 
 
@@ -118,7 +119,9 @@ def test_a_run_that_was_cut_short_makes_the_flow_incomplete(box):
         "fix": stage("true", each="prove"),
         "strict": stage("true", inputs=["prove"]),
         "lenient": stage(
-            "cat /in/prove/*/* | sort; grep -c incomplete $CORDON_ROLE_FILE || :", inputs=["prove"], partial=True
+            "cp /in/.flow.json /out/seen; cat /in/prove/*/* | sort; grep -c incomplete $CORDON_ROLE_FILE || :",
+            inputs=["prove"],
+            partial=True,
         ),
     }
     record = flow(box, policy(box, top="roles: {brief: {limits: {wall_time: 1500ms}}}", **stages), status=124)
@@ -126,8 +129,12 @@ def test_a_run_that_was_cut_short_makes_the_flow_incomplete(box):
     assert gaps(record) == [("prove", "b"), ("fix", None), ("strict", None)]
     assert sorted(run["item"] for run in runs(record, "fix")) == ["a", "c"] and runs(record, "strict") == []
     assert output(box, runs(record, "lenient")[0]) == "a\nc\n1\n"
+    overview = json.loads((box.state / "runs" / runs(record, "lenient")[0]["id"] / "out/seen").read_text())
+    assert sorted(run["item"] for run in overview["runs"]) == ["a", "c"] and gaps(overview) == [("prove", "b")]
     assert "is incomplete" in box.last.stderr and "prove b: it reached its wall_time limit" in box.last.stderr
 
+    box.cordon("out", runs(record, "scan")[0]["id"], box.home / "copied")
+    assert box.json("gc", "--older-than", "0s")["removed"] == []
     policy(box, top="roles: {brief: {}}", **stages)
     again = flow(box, None, "--resume")
     assert (again["id"], again["outcome"], again["not_examined"]) == (record["id"], "completed", [])
@@ -220,6 +227,60 @@ def test_one_wall_time_holds_without_the_flows_process(box):
     assert flow(box, None, "--resume", status=124)["limit"] == "wall_time" and len(every_run(box)) == 2
 
 
+@pytest.mark.user_only
+def test_time_in_the_queue_counts(box):
+    top = "defaults: {limits: {parallel_runs: 1}}"
+    stages = {name: stage("echo asleep; sleep 1.6") for name in "abc"}
+    process, name = start(box, policy(box, {"wall_time": "2s"}, top, **stages), 1)
+    process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: all(run["ended"] for run in every_run(box)))
+    assert [run["limit"] for run in every_run(box)].count("wall_time") >= 2
+
+
+@pytest.mark.user_only
+def test_the_kill_switch_finds_a_flow_that_is_only_starting(box):
+    fetch = f"touch {box.root}/fetching; while ! test -e {box.root}/go; do sleep 0.01; done; echo made-up"
+    top = f"models: {{anthropic: {{key: {{command: [sh, -c, '{fetch}']}}}}}}\ndefaults: {{models: [anthropic]}}"
+    process = box.popen([box.program, "flow", "--policy", policy(box, top=top, a=stage("true"))])
+    wait_for((box.root / "fetching").exists)
+    box.cordon("kill", "--all")
+    box.write(box.root / "go", "")
+    assert process.wait() == 137 and every_run(box) == []
+
+
+@pytest.mark.user_only
+def test_an_agent_cannot_swamp_the_flow_with_results(box):
+    plant = "cd /out; ln -s . via; mkdir -p many deep/$(printf '%0250d/' 1 2 3 4 5); cd many; seq 20001 | xargs touch"
+    stages = {"scan": stage(plant), "a": stage("true", each="scan/many/*"), "b": stage("true", each="scan/via/*")}
+    record = flow(box, policy(box, {"parallel_runs": 1, "queued_runs": 0}, **stages), status=1)
+    whys = [gap["why"] for gap in record["not_examined"]]
+    assert len(whys) < 510 and "too many" in whys[0] and any(re.fullmatch(r"and \d+ more", why) for why in whys)
+    assert ("b", "via") in gaps(record) and max(len(item or "") for _, item in gaps(record)) in range(1025, 1300)
+
+
+@pytest.mark.user_only
+def test_a_runs_inputs_share_its_disk_limit(box):
+    fill = stage("head -c 3M /dev/urandom >/out/big")
+    stages = {"a": fill, "b": fill, "both": stage("true", inputs=["a", "b"])}
+    record = flow(box, policy(box, top="defaults: {limits: {disk: 5M}}", **stages), status=125)
+    assert "larger than the disk limit" in record["not_examined"][0]["why"]
+
+
+@pytest.mark.user_only
+def test_a_collector_that_fails_is_reported(box):
+    record = flow(box, policy(box, top="audit: {command: [sh, -c, 'cat >/dev/null; exit 3']}", a=stage("true")))
+    assert "missed events" in runs(record, "a")[0]["warning"] and "missed events" in box.last.stderr
+    assert "stage a: role reporting, isolation container, network none, gate none" in box.last.stderr
+
+
+@pytest.mark.user_only
+def test_a_reply_cut_at_the_usual_cap_ends_only_its_run(box, provider):
+    provider.script = [Turn(output=40000)]
+    program = "show('messages', body('messages', model='unheard-of'))"
+    record = flow(box, spending(box, {"tokens": "1M", "parallel_runs": 1}, program, "1 2"), status=124)
+    assert record["limit"] is None and len(provider.billed) == 2
+
+
 def sleepers(box):
     work = stage("grep -q a $CORDON_ITEM || test -e /workspace/.git/go || { echo asleep; sleep 60; }", each="scan")
     box.commit()
@@ -276,7 +337,7 @@ def test_resuming_notices_other_code_and_another_command(box):
     first = flow(box, policy(box, a=stage("true"), b=stage("false", inputs=["a"])), status=1)
     assert first["not_examined"][0]["why"] == "it exited with status 1"
     box.write("README", "changed")
-    assert "the project has changed" in box.refusal("flow", "--resume")
+    assert "saw other files: changed README" in box.refusal("flow", "--resume")
     policy(box, a=stage("echo new"), b=stage("true", inputs=["a"]))
     second = flow(box, None, "--resume", "--current-files")
     assert second["code_changed"] and output(box, runs(second, "a")[0]) == "new\n"
@@ -296,6 +357,7 @@ def test_an_edit_to_the_policy_does_not_reach_a_flow_that_has_begun(box):
     [
         ("", {}, stage(["claude"]), "stage late: .*ANTHROPIC_API_KEY is not set"),
         ("defaults: {provider_features: [web_search]}", {"cost": 1}, stage("true"), "cannot be combined"),
+        ("audit: {signing_key: missing.pem}", {}, stage("true"), "missing.pem"),
         ("", {}, stage("true", "nobody"), "no role named 'nobody'"),
         ("", {}, stage("true", each="erly"), "(?s)no stage named 'erly'.*Did you mean 'early'"),
         ("", {}, stage("true", inputs=["late"]), "no stage named 'late' above"),

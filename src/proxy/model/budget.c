@@ -179,7 +179,8 @@ enum progress budget_reserve(struct claim *claim, struct task *task)
      * unspent. */
     if (limit != LIMIT_COUNT && (open_claims || part(unreserved, limit) != part(left, limit)))
         return wait_for_others(task);
-    if (limit != LIMIT_COUNT) {
+    claim->lacked_room = limit != LIMIT_COUNT;
+    if (claim->lacked_room) {
         cap = most_that_fits(claim, least, wanted, left);
         limit = obstacle(claim, cap + 1, left);
     } else if (wanted && !claim->asked && !price->knows_most_output && !claim->is_uncappable) {

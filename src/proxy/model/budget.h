@@ -19,6 +19,7 @@ struct claim {
 
     uint64_t cap;          /* to send; 0 to leave the request as it is */
     enum limit clamped_by; /* LIMIT_COUNT if the cap is the request's own, or the model's */
+    bool lacked_room;      /* that is why, and not that the model's own cap is unknown */
     struct usage worst;
     struct amount reserved, charged;
     bool is_open;

@@ -286,11 +286,11 @@ int inference_feed(struct inference *inference, const struct buf *piece, bool is
         settle(inference);
     if (claim->clamped_by != LIMIT_COUNT &&
         (reply->was_cut || (reply->has_usage && reply->usage.output >= claim->cap))) {
-        AUTO_FREE char *detail = xformat("A reply was cut short at %ju tokens, %s.", (uintmax_t)claim->cap,
-                                         claim->asked || claim->cap < claim->price.most_output
-                                             ? "all that was left"
-                                             : "the cap for a model whose max_output is not in its price");
-        budget_reach_limit(claim->clamped_by, detail);
+        AUTO_FREE char *detail =
+            xformat("A reply was cut short at %ju tokens, %s.", (uintmax_t)claim->cap,
+                    claim->lacked_room ? "all that was left"
+                                       : "the cap for a model whose max_output is not in its price");
+        (claim->lacked_room ? budget_reach_limit : account_reach_limit)(claim->clamped_by, detail);
     }
     return 0;
 }
