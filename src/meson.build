@@ -204,6 +204,7 @@ core_sources = shared_sources + files(
 core_sources += files(
   'report/changes.c',
   'report/events.c',
+  'report/flow.c',
   'report/html.c',
   'report/page.c',
   'report/run.c',

@@ -20,7 +20,7 @@ static void print_result(const struct arguments *arguments, const struct page *p
         say("%s %s did not complete: its outcome is '%s'", kind, id->text, page->outcome);
     if (argument(arguments, "json")) {
         json_auto_t *json = json_pack("{s:s, s:s, s:b}", kind, id->text, "outcome", page->outcome, "intact",
-                                      !page->has_broken_log);
+                                      page->broken_logs == 0);
         json_set_bytes(json, "output", argument(arguments, "output"));
         json_set_strv(json, "problems", &page->problems);
         json_print(json);
@@ -42,10 +42,12 @@ static int report(const struct arguments *arguments)
         fail("'cordon report' needs --output FILE");
         return fail_remedy("For example: cordon report --output report.html");
     }
-    if (page_check_path(path) < 0 || (key_file && signing_key_load(&key, key_file) < 0) ||
-        find_run(arguments, &state, &id) < 0 || report_run(&page, &id) < 0 || page_save(&page, path) < 0)
+    if (page_check_path(path) < 0 || (key_file && signing_key_load(&key, key_file) < 0))
         return -1;
-    print_result(arguments, &page, "run", &id);
+    int is_flow = find_run_or_flow(arguments, &state, &id);
+    if (is_flow < 0 || (is_flow ? report_flow : report_run)(&page, &id) < 0 || page_save(&page, path) < 0)
+        return -1;
+    print_result(arguments, &page, is_flow ? "flow" : "run", &id);
     return 0;
 }
 

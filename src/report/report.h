@@ -17,12 +17,14 @@ struct page {
     char *title, *outcome;
     size_t runs;          /* that share the page; 0 if it is one run's own */
     struct strv problems; /* logs that do not verify, and what could not be read */
-    bool has_broken_log;
+    size_t broken_logs;
+    uint64_t refusals, approvals;
 };
 
 #define AUTO_PAGE AUTO(page_free)
 
 int report_run(struct page *page, const struct run_id *id);
+int report_flow(struct page *page, const struct run_id *id);
 
 /* Refuses a path that saving would harm, or could not write. */
 int page_check_path(const char *path);

@@ -60,6 +60,14 @@ static void add_heading(struct buf *out, const json_t *record)
         "&middot; gate <b>%s</b></p></header>\n",
         json_get_text(record, "id"), json_get_text(record, "name"), json_get_text(record, "role"),
         json_get_text(record, "isolation"), json_get_text(record, "gate"));
+    const json_t *flow = json_object_get(record, "flow");
+    if (!json_is_object(flow))
+        return;
+    html(out, "<p>Stage <b>%s</b> of flow <code>%s</code>", json_get_text(flow, "stage"),
+         json_get_text(flow, "id"));
+    if (json_get_text(flow, "item"))
+        html(out, ", for <code class=\"name\">%s</code>", json_get_text(flow, "item"));
+    html(out, "</p>\n");
 }
 
 /* A prompt or a script of several lines is easier to read as lines than as a shell's escapes. */
@@ -156,8 +164,10 @@ int report_run(struct page *page, const struct run_id *id)
         return -1;
     struct buf *out = &page->body;
     const json_t *record = subject.review.record.json;
+    page->refusals += subject.timeline.refusals;
+    page->approvals += subject.timeline.approvals;
     if (subject.doubt) {
-        page->has_broken_log = true;
+        page->broken_logs++;
         strv_take(&page->problems, xformat("run %s fails verification: %s", id->text, subject.doubt));
     }
     if (!page->runs) {

@@ -158,6 +158,7 @@ void add_facts(struct page *page, const json_t *record)
         {"Project", {"project"}},
         {"Started", {"started"}},
         {"Ended", {"ended"}},
+        {"Digest of its files", {"code"}},
         {"Principal", {"principal"}},
         {"Capability", {"capability"}},
         {"Agent profile", {"profile"}},

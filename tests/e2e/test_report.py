@@ -1,8 +1,9 @@
-"""One HTML page about a run."""
+"""One HTML page about a run or a flow."""
 
 import json
 import os
 import re
+import shutil
 
 import pytest
 from box import KEY, wait_for
@@ -248,3 +249,66 @@ def test_the_file_is_private_and_never_half_written(box):
     for name, words in {"link": "a link", "fifo": "FIFO", "out": "a directory", "no/r": "No such", "": "empty"}.items():
         assert words in box.refusal("report", "--output", name)
     assert "needs --output FILE" in box.refusal("report") and (box.project / "link").read_text() == "hello\n"
+
+
+def flow_policy(box, scan, fix, **limits):
+    stages = {
+        "scan": {"role": "discovery", "command": ["sh", "-c", *scan]},
+        "fix": {"role": "default", "each": "scan", "command": fix},
+        "sum": {"role": "reporting", "inputs": ["fix"], "command": "true"},
+    }
+    return box.policy(
+        "defaults: {network: [yes.test]}\nflows: " + json.dumps({"job": {"limits": limits, "stages": stages}})
+    )
+
+
+def test_a_flow_says_first_what_it_did_not_examine(box):
+    scan = ['cd /out; touch fine "$0"', markup("item")]
+    fix = 'echo fixed >README; curl -s http://no.test; test "$CORDON_ITEM" = /in/scan/fine -o -e mended'
+    policy = flow_policy(box, scan, fix, wall_time="1h")
+    flow = box.json("flow", "--policy", policy, status=1)
+    failed, fine = flow["stages"][1]["runs"]
+    page = report(box, flow["id"][:8])
+    top, *runs = page.all("article")
+    assert re.match("Incomplete.*not complete", top.texts(".outcome.bad")[0]) and "did not complete" in box.last.stderr
+    assert top.texts("h2")[:3] == ["What was not examined", "Changes that wait for a human", "Usage against limits"]
+    gap = top.section("gaps").all("tr")[1]
+    assert gap.texts("td") == ["fix", markup("item"), "it exited with status 1", failed["id"]]
+    assert [link.attributes["href"] for link in top.section("pending").all("a")] == [f"#changes-{fine['id']}"]
+    assert "1h" in top.section("usage").texts(".number")
+    assert top.section("stages").texts(".tag")[:3] == ["completed", "failed", "completed"]
+    assert top.section("stages").texts(".field") == ["1 changed file", "1 refusal"] * 2
+    assert [run.texts("strong") for run in runs] == [["Completed"], ["Failed"], ["Completed"]]
+    assert markup("item") in runs[1].text and runs[2].texts(".added") == ["1+fixed"] and runs[2].all(".timeline")
+    assert "no changes have been shown" in box.refusal("apply")
+
+    box.write("mended", "")
+    box.cordon("flow", "--resume", "--current-files")
+    top, *runs = report(box, flow["id"]).all("article")
+    assert top.texts(".outcome.good") and "not examined" not in top.text
+    assert f"earlier: {failed['id']}" in top.text and len(runs) == 5 and "files changed during the flow" in top.text
+
+    shutil.rmtree(box.run_directory([fine["id"]]))
+    (box.run_directory([failed["id"]]) / "stdout").write_text("forged")
+    top = report(box, flow["id"]).all("article")[0]
+    assert top.texts("strong") == ["Not verified"] and top.texts(".tag.bad") == ["not verified"]
+    assert "1 of its runs could not be read" in top.text and f"{fine['id']} not on this page" in top.text
+    result = box.json("report", flow["id"], "--output", "r.html")
+    assert (result["flow"], result["intact"], len(result["problems"])) == (flow["id"], False, 2)
+
+
+def test_a_flow_that_is_going_or_has_died_never_looks_finished(box):
+    process = box.popen([box.program, "flow", "--policy", flow_policy(box, ["sleep 100"], "true")])
+    flow = wait_for(lambda: box.json("ps") and box.json("flow", "--list"))[0]
+    page = report(box, flow["id"])
+    assert page.texts("strong")[0] == "Still running" and not page.all(".good")
+    process.kill()
+    process.wait()
+    page = report(box, flow["id"])
+    assert re.match("Incomplete.*Its process died", page.texts(".outcome.bad")[0]) and not page.all(".good")
+
+
+def test_a_huge_flow_is_bounded_and_cannot_bury_a_failure(box):
+    policy = flow_policy(box, ["cd /out; touch $(seq 101) last"], "test ! -e /in/scan/last", queued_runs=200)
+    top, *runs = report(box, box.json("flow", "--policy", policy, status=1)["id"]).all("article")
+    assert len(runs) == 101 and runs[-1].texts("strong") == ["Failed"] and "the sections of 2 runs" in top.text
