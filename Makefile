@@ -31,8 +31,9 @@ demo-flow: deps
 	$(PYTHON) -B examples/find-and-fix/run.py build/cordon --report build/find-and-fix.html
 
 # The tests run twice: on the programs as they ship, and under ASan and UBSan, without those whose time goes to
-# emulation, real agents or Debian's installer.
-UNSANITIZED = -m 'not vm' -k 'not debian' $(foreach name,cgroup_v2 profiles,--ignore=tests/e2e/test_$(name).py)
+# emulation, real agents or Debian's installer. Of the reports' tests, it has the one with hostile text.
+UNSANITIZED = -m 'not vm' -k 'not debian and (stays_text or not test_report.py)' \
+	$(foreach name,cgroup_v2 profiles,--ignore=tests/e2e/test_$(name).py)
 test:
 	scripts/install-packages build vm demo test lint
 	scripts/fetch-kernel build
