@@ -148,6 +148,8 @@ static void add_entry(struct buf *out, const json_t *entry, const struct section
     add_count(out, json_object_get(entry, "pending_files"), "changed file");
     add_count(out, finding(sections, id, "refusals"), "refusal");
     add_count(out, finding(sections, id, "approvals"), "approval request");
+    if (json_get_text(entry, "warning"))
+        html(out, "<p class=\"why\">%s</p>", json_get_text(entry, "warning"));
     html(out, "</td>");
 }
 
@@ -183,6 +185,16 @@ static void add_stages(struct page *page, const json_t *flow, const struct secti
 
 static void add_cautions(struct buf *out, const json_t *flow, const struct sections *sections)
 {
+    size_t index;
+    const json_t *stage;
+    json_array_foreach (json_object_get(flow, "stages"), index, stage) {
+        uint64_t unmatched = json_get_number(stage, "unmatched");
+        if (unmatched)
+            html(out,
+                 "<p class=\"notice warn\">The pattern of stage %s passed over %ju file%s of "
+                 "<code>%s</code>.</p>\n",
+                 json_get_text(stage, "name"), unmatched, plural(unmatched), json_get_text(stage, "each"));
+    }
     if (json_is_true(json_object_get(flow, "code_changed")))
         html(out,
              "<p class=\"notice warn\">The project's files changed during the flow, so its runs may not all "

@@ -254,7 +254,7 @@ def test_the_file_is_private_and_never_half_written(box):
 def flow_policy(box, scan, fix, **limits):
     stages = {
         "scan": {"role": "discovery", "command": ["sh", "-c", *scan]},
-        "fix": {"role": "default", "each": "scan", "command": fix},
+        "fix": {"role": "default", "each": "scan/*", "command": fix},
         "sum": {"role": "reporting", "inputs": ["fix"], "command": "true"},
     }
     return box.policy(
@@ -263,7 +263,7 @@ def flow_policy(box, scan, fix, **limits):
 
 
 def test_a_flow_says_first_what_it_did_not_examine(box):
-    scan = ['cd /out; touch fine "$0"', markup("item")]
+    scan = ['cd /out; mkdir sub; touch sub/passed fine "$0"', markup("item")]
     fix = 'echo fixed >README; curl -s http://no.test; test "$CORDON_ITEM" = /in/scan/fine -o -e mended'
     policy = flow_policy(box, scan, fix, wall_time="1h")
     flow = box.json("flow", "--policy", policy, status=1)
@@ -272,6 +272,7 @@ def test_a_flow_says_first_what_it_did_not_examine(box):
     top, *runs = page.all("article")
     assert re.match("Incomplete.*not complete", top.texts(".outcome.bad")[0]) and "did not complete" in box.last.stderr
     assert top.texts("h2")[:3] == ["What was not examined", "Changes that wait for a human", "Usage against limits"]
+    assert "stage fix passed over 1 file" in top.texts(".notice")[0]
     gap = top.section("gaps").all("tr")[1]
     assert gap.texts("td") == ["fix", markup("item"), "it exited with status 1", failed["id"]]
     assert [link.attributes["href"] for link in top.section("pending").all("a")] == [f"#changes-{fine['id']}"]
