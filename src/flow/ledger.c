@@ -145,9 +145,24 @@ int flow_begin(struct flow *flow)
     return 0;
 }
 
+/* The runs of jobs that the flow had before it was resumed, and does not have now. */
+static json_t *list_superseded(const struct flow *flow)
+{
+    json_auto_t *others = json_copy(json_object_get(flow->json, "attempts"));
+    json_t *runs = json_array(), *attempts;
+    const char *key;
+    STAGES_FOR_EACH (stage, flow)
+        JOBS_FOR_EACH (job, stage)
+            json_object_del(others, job->key.text);
+    json_object_foreach (others, key, attempts)
+        json_array_extend(runs, attempts);
+    return runs;
+}
+
 int flow_save(struct flow *flow)
 {
     AUTO_BUF struct buf text = {0};
+    json_object_set_new(flow->json, "superseded", list_superseded(flow));
     flow_summarize(flow->json, flow->purse, flow_wall_time(flow));
     json_add_line(&text, flow->json);
     flow->saved_at = clock_now();

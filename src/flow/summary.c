@@ -126,6 +126,10 @@ char *flow_describe(const json_t *flow)
                    outcome);
     json_array_foreach (stages, index, stage)
         describe_stage(stage, &text);
+    size_t superseded = json_array_size(json_object_get(flow, "superseded"));
+    if (superseded)
+        buf_printf(&text, "\n  and %zu superseded run%s, from before it was resumed", superseded,
+                   plural(superseded));
     buf_printf(&text, "\nIt used: %s.", usage);
     if (json_is_true(json_object_get(flow, "code_changed")))
         buf_puts(&text, "\nThe project changed meanwhile, so its runs may not all have seen the same code.");

@@ -340,6 +340,7 @@ def test_resuming_notices_other_code_and_another_command(box):
     assert "saw other files: changed README" in box.refusal("flow", "--resume")
     policy(box, a=stage("echo new"), b=stage("true", inputs=["a"]))
     second = flow(box, None, "--resume", "--current-files")
+    assert second["superseded"] == [runs(first, name)[0]["id"] for name in "ab"]
     assert second["code_changed"] and output(box, runs(second, "a")[0]) == "new\n"
 
 
