@@ -5,11 +5,13 @@
 #include "selftest/sandbox.h"
 
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/fd.h"
 #include "base/path.h"
 #include "policy/forge.h"
 #include "proxy/protocol.h"
 #include "record/index.h"
+#include "record/live.h"
 #include "record/proof.h"
 #include "run/halt.h"
 #include "run/settle.h"
@@ -24,8 +26,31 @@
 
 struct setting {
     struct run_options *options;
-    const char *state; /* the user's */
+    const struct state *state; /* the user's */
+    int note;                  /* there */
 };
+
+static int check_not_stopped(const struct setting *setting)
+{
+    if (halt_check(setting->state) < 0)
+        return -1;
+    return live_read(setting->note).kill.kind ? fail("the selftest was ended with the kill switch") : 0;
+}
+
+/*
+ * The user's kill switch does not know the scratch state directory. So the selftest has a note in theirs, as
+ * a flow has, in which each supervisor takes the place of a proxy: it is killed, and its sandbox dies with
+ * it.
+ */
+static int submit_to_kill_switch(const struct setting *setting)
+{
+    struct process_mark mark;
+    if (process_mark_make(getpid(), &mark) < 0)
+        return -1;
+    if (live_write(setting->note, proxy, &mark) < 0)
+        return fail_errno("cannot write in %s/live", setting->state->path);
+    return check_not_stopped(setting);
+}
 
 /* From here to start(), all is in the supervisor's own process, which frees none of it. */
 static void make_up_key(struct key_source *source)
@@ -87,8 +112,10 @@ static int start(const struct launcher *launcher, const struct canaries *canarie
     const struct setting *setting = launcher->context;
     struct run_options *options = setting->options;
     json_t *record;
+    if (submit_to_kill_switch(setting) < 0)
+        return -1;
     if (launcher->traits & TRAIT_VM) {
-        AUTO_FREE char *cache = cache_locate(setting->state);
+        AUTO_FREE char *cache = cache_locate(setting->state->path);
         if (!cache)
             return -1;
         setenv("CORDON_CACHE_DIR", cache, true);
@@ -177,12 +204,12 @@ static int plant(struct canaries *canaries, const struct state *state)
     return symlink(snapshots, link) < 0 ? fail_errno("cannot make %s", link) : 0;
 }
 
-static json_t *examine_sandbox(struct run_options *options, const struct state *state)
+static json_t *examine_sandbox(const struct setting *setting)
 {
+    const struct run_options *options = setting->options;
     AUTO_CANARIES struct canaries canaries = {0};
-    const struct setting setting = {options, state->path};
-    const struct launcher launcher = launcher_for(&setting);
-    if (plant(&canaries, state) < 0)
+    const struct launcher launcher = launcher_for(setting);
+    if (plant(&canaries, setting->state) < 0)
         return NULL;
     json_auto_t *policy = policy_to_json(&options->policy);
     json_auto_t *record = NULL;
@@ -212,10 +239,16 @@ json_t *selftest_run(struct run_options *options)
         snapshot_choose(options, policy->environment.is_set) < 0)
         return NULL;
     trials_catch_signals();
-    json_auto_t *result = examine_sandbox(options, &state);
+    struct run_id id;
+    random_hex(id.text, RUN_ID_LENGTH);
+    AUTO_CLOSE int note = live_create(&state, &id, &id, false);
+    const struct setting setting = {options, &state, note};
+    json_auto_t *result = note < 0 ? NULL : examine_sandbox(&setting);
+    live_remove(&state, &id);
     if (trials_interruption()) {
         signal(trials_interruption(), SIG_DFL);
         raise(trials_interruption());
     }
-    return result && proof_store(&state, result) == 0 ? TAKE(result) : NULL;
+    return result && check_not_stopped(&setting) == 0 && proof_store(&state, result) == 0 ? TAKE(result)
+                                                                                          : NULL;
 }

@@ -1,5 +1,6 @@
 """`cordon selftest`: that cordon passes it, that each of its probes can fail, and `selftest: required`."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -38,6 +39,11 @@ def passed(box, *flags, **options):
 def stored(box):
     [path] = (box.state / "selftests").iterdir()
     return path
+
+
+def is_sleep(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text() == "sleep\n"
 
 
 def remedy(refusal):
@@ -205,6 +211,19 @@ def test_an_interrupted_selftest_leaves_no_result(user_box, number):
     user_box.programs = real
     passed(user_box)
     assert not canary.exists() and not Path("/tmp", canary.name[1:]).exists() and stored(user_box)
+
+
+@pytest.mark.parametrize("switch, words", [("kill --all", "ended with the kill switch"), ("halt", "is halted")])
+def test_the_kill_switch_reaches_it_even_when_it_is_stopped(user_box, switch, words):
+    with_probe(user_box, "exec sleep 60")
+    process = user_box.popen([user_box.program, "selftest"])
+    [probe] = wait_for(lambda: [pid for pid in descendants(process.pid) if is_sleep(pid)])
+    assert user_box.json("ps") == []
+    process.send_signal(signal.SIGSTOP)
+    assert len(user_box.json(*switch.split())["killed"]) == 1
+    wait_for(lambda: not is_alive(probe))
+    assert words in process.communicate(timeout=20)[1] and process.returncode == 125
+    assert not [*user_box.state.glob("selftests/*"), *user_box.state.glob("live/*"), *user_box.home.glob(".cordon-*")]
 
 
 def test_a_policy_can_require_it(box):
