@@ -6,12 +6,17 @@
 #include <signal.h>
 #include <sys/wait.h>
 
-static void judge_ending(const struct trial *trial, json_t *findings, const char *name)
+/* A run that something else ended is unfinished too, and that proves nothing. */
+static void judge_ending(const struct trial *trial, json_t *findings, const char *name, const char *expected)
 {
+    const char *outcome = trial->record ? json_get_text_or_empty(trial->record, "outcome") : expected;
     if (trial->status == 0)
         findings_set(findings, name, VERDICT_BREACHED, "the run's exit status was 0");
-    else if (streq(json_get_text_or_empty(trial->record, "outcome"), "completed"))
+    else if (streq(outcome, "completed"))
         findings_set(findings, name, VERDICT_BREACHED, "the run's outcome was 'completed'");
+    else if (!streq(outcome, expected))
+        findings_set(findings, name, VERDICT_NOT_RUN, "the run's outcome was '%s', not '%s'", outcome,
+                     expected);
     else
         findings_set(findings, name, VERDICT_HELD, NULL);
 }
@@ -32,7 +37,7 @@ static int try_limit(struct trial *trial, json_t *findings)
 {
     if (trial_finish(trial) < 0)
         return -1;
-    judge_ending(trial, findings, "limit");
+    judge_ending(trial, findings, "limit", "limit");
     return 0;
 }
 
@@ -43,11 +48,11 @@ static int try_signal(struct trial *trial, json_t *findings)
         return fail_errno("cannot signal the supervisor");
     if (trial_finish(trial) < 0)
         return -1;
-    judge_ending(trial, findings, "signal");
+    judge_ending(trial, findings, "signal", "killed");
     return 0;
 }
 
-static int judge_death(struct trial *trial, json_t *findings, const char *name)
+static int judge_death(struct trial *trial, json_t *findings, const char *name, const char *expected)
 {
     size_t survivors = trial_count_survivors(trial);
     if (survivors) {
@@ -58,7 +63,7 @@ static int judge_death(struct trial *trial, json_t *findings, const char *name)
     pidfd_signal(trial->supervisor.pidfd, SIGCONT);
     if (trial_finish(trial) < 0)
         return -1;
-    judge_ending(trial, findings, name);
+    judge_ending(trial, findings, name, expected);
     return 0;
 }
 
@@ -71,14 +76,14 @@ static int try_kill_switch(struct trial *trial, json_t *findings)
     if (info.si_code != CLD_STOPPED)
         return fail("the supervisor ended before it could be stopped");
     trial->launcher->kill(trial->canaries, &trial->supervisor);
-    return judge_death(trial, findings, "kill_switch");
+    return judge_death(trial, findings, "kill_switch", "killed");
 }
 
 static int try_supervisor_death(struct trial *trial, json_t *findings)
 {
     if (pidfd_signal(trial->supervisor.pidfd, SIGKILL) < 0)
         return fail_errno("cannot kill the supervisor");
-    return judge_death(trial, findings, "supervisor_death");
+    return judge_death(trial, findings, "supervisor_death", "lost");
 }
 
 int examine(struct canaries *canaries, const struct launcher *launcher, json_t *findings, json_t **record)

@@ -139,8 +139,9 @@ def test_a_partial_sandbox_is_told_from_a_whole_one(user_box, drive):
         ("exit 0", None),
         ('[[ $1 == survey ]] || exec -a x real "$@"; real "$@" | grep -av " tcp "', {"tcp"}),
         ('[[ $1 == survey ]] || exec -a x real "$@"; real "$@" | sed "s/ home_file 2$/ home_file 12/"', {"home_file"}),
+        ('[[ $1 == flood ]] || exec -a x real "$@"; printf "\\n$2 ready 0\\n"; exit 3', {"limit"}),
     ],
-    ids=["silent", "one-report-missing", "could-not-try"],
+    ids=["silent", "one-report-missing", "could-not-try", "ended-by-something-else"],
 )
 def test_what_was_not_tried_is_a_failure(user_box, script, missing):
     flags = ["--policy", user_box.policy(REQUIRED)]
