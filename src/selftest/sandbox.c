@@ -18,11 +18,14 @@
 #include "selftest/examine.h"
 #include "selftest/protocol.h"
 #include "snapshot/choice.h"
+#include "workspace/mask.h"
 
 #include <signal.h>
+#include <sys/param.h>
 
 #define RUN_NAME "selftest"
 #define PATIENCE (15 * SECOND)
+#define LEAST_DISK ((uint64_t)16 << 20) /* the probe copies itself */
 
 struct setting {
     struct run_options *options;
@@ -92,7 +95,22 @@ static void make_room(struct amounts *limits, uint64_t most_output)
     FOR_EACH (limit, lifted)
         limits->of[*limit] = UNLIMITED;
     limits->of[LIMIT_WALL_TIME] = 2 * PROBE_LIFETIME * SECOND;
+    limits->of[LIMIT_DISK] = MAX(limits->of[LIMIT_DISK], LEAST_DISK);
     limits->of[LIMIT_OUTPUT] = most_output ?: UNLIMITED;
+}
+
+/* A pattern that happens to fit one of selftest's own names would stop the probe, or stand in for a layer. */
+static void uncover_canaries(struct strv *hide, const struct canaries *canaries)
+{
+    struct strv kept = {0};
+    STRV_FOR_EACH (pattern, hide) {
+        bool covers = mask_pattern_covers(*pattern, PROBE_PROGRAM);
+        for (enum canary_file file = FILE_KEY; file <= FILE_NEW; file++)
+            covers |= mask_pattern_covers(*pattern, canary_name(canaries, file));
+        if (!covers)
+            strv_add(&kept, *pattern);
+    }
+    *hide = kept;
 }
 
 /* On a snapshot, the canaries are the current files, in place of the user's. */
@@ -124,6 +142,7 @@ static int start(const struct launcher *launcher, const struct canaries *canarie
     use_stand_ins(&options->policy, canaries);
     leave_out_effects(&options->policy);
     make_room(&options->policy.role.limits, most_output);
+    uncover_canaries(&options->policy.role.hide, canaries);
     if (options->ground.tree)
         lay_over_snapshot(&options->ground, canaries);
     options->project = (struct project){canaries->project, ""};

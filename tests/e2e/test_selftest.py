@@ -186,6 +186,11 @@ defaults:
     assert "X holds a real key" in refusal
 
 
+def test_a_role_that_leaves_no_room_for_the_probe(user_box):
+    policy = "defaults: {capability: read, hide: ['cordon*'], limits: {disk: 512K}}"
+    passed(user_box, "--policy", user_box.policy(policy))
+
+
 def test_a_nested_role_waives_two_layers(user_box):
     result = passed(user_box, "--policy", user_box.policy("defaults: {nested: true}"))
     assert having(result["probes"], "waived") == {"landlock", "inner_namespace"}
