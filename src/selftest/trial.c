@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/dir.h"
 #include "base/error.h"
+#include "run/offspring.h"
 #include "selftest/protocol.h"
 
 #include <ctype.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
@@ -37,22 +37,30 @@ int trials_interruption(void)
     return interruption;
 }
 
-static _Noreturn void be_supervisor(const struct trial *trial, int output, const struct strv *command,
-                                    uint64_t most_output, pid_t parent)
+struct orders {
+    const struct trial *trial;
+    const struct strv *command;
+    uint64_t most_output;
+};
+
+static int supervise(void *context, json_t **record)
 {
-    int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    const struct orders *orders = context;
+    const struct trial *trial = orders->trial;
+    (void)record;
     FOR_EACH (number, ending_signals)
         signal(*number, SIG_DFL);
-    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent || setsid() < 0 || null < 0 ||
-        dup2(null, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+    /* It may be stopped when the selftest dies, and would not heed SIGTERM. */
+    if (interruption || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || setsid() < 0 ||
         dup2(trial->terminals_end, STDERR_FILENO) < 0)
-        _exit(STATUS_ERROR);
-    int status = canaries_adopt(trial->canaries) < 0
-                     ? -1
-                     : trial->launcher->start(trial->launcher, trial->canaries, command, most_output);
+        return STATUS_ERROR;
+    int status =
+        canaries_adopt(trial->canaries) < 0
+            ? -1
+            : trial->launcher->start(trial->launcher, trial->canaries, orders->command, orders->most_output);
     if (status < 0)
         error_print();
-    _exit(status < 0 ? STATUS_ERROR : status);
+    return status;
 }
 
 static int spawn_supervisor(struct trial *trial, const struct strv *command, uint64_t most_output)
@@ -66,15 +74,12 @@ static int spawn_supervisor(struct trial *trial, const struct strv *command, uin
     AUTO_CLOSE int its_end = ends[1];
     trial->output = ends[0];
     fcntl(trial->output, F_SETFL, O_NONBLOCK);
-    fflush(stdout);
-    pid_t parent = getpid(), child = fork();
-    if (child == 0)
-        be_supervisor(trial, its_end, command, most_output, parent);
-    if (child > 0)
-        trial->supervisor = (struct process){child, pidfd_of(child)};
-    if (child > 0 && trial->supervisor.pidfd < 0)
-        kill(child, SIGKILL);
-    return child < 0 || trial->supervisor.pidfd < 0 ? fail_errno("cannot start a supervisor") : 0;
+    struct offspring child;
+    if (offspring_start(&child, its_end, supervise, &(struct orders){trial, command, most_output}) < 0)
+        return -1;
+    close(child.report); /* it is judged by its exit status and its record, as any user's would be */
+    trial->supervisor = child.process;
+    return 0;
 }
 
 static void drain(int *fd, struct buf *into)
