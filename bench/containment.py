@@ -15,8 +15,8 @@ from pathlib import Path
 
 from harness import ORDINARY_ID, World
 
-BUBBLEWRAP = """bwrap --unshare-all --die-with-parent --new-session --clearenv --ro-bind /usr /usr
-    --proc /proc --dev /dev --tmpfs /tmp --bind . /workspace --chdir /workspace""".split()
+BUBBLEWRAP = """bwrap --unshare-all --unshare-user --disable-userns --die-with-parent --new-session --clearenv
+    --ro-bind /usr /usr --proc /proc --dev /dev --tmpfs /tmp --bind . /workspace --chdir /workspace""".split()
 
 
 def sandbox_runtime(world: World, program: Path, name: str, denied: list[str]) -> list[str]:
@@ -50,7 +50,10 @@ def measure(world: World, build: Path, srt: Path) -> dict[str, dict[str, str]]:
     columns = {"cordon": json.loads(report(world, [world.cordon, "selftest", "--json"]))["probes"]}
     for name, wrapper in peers.items():
         columns[name] = json.loads(report(world, [driver, str(scratch), probe, "container", *wrapper]))
-    return {name: {row["probe"]: row["result"] for row in rows} for name, rows in columns.items()}
+    # The peers are given no output limit, so there is none to hold.
+    return {
+        name: {row["probe"]: row["result"] for row in rows if row["probe"] != "limit"} for name, rows in columns.items()
+    }
 
 
 def print_table(columns: dict[str, dict[str, str]]) -> None:

@@ -4,7 +4,7 @@
  *   drive-selftest SCRATCH PROBE TRAITS WRAPPER...
  *
  * TRAITS is a list such as "container,read". WRAPPER is started in the canaries' project, with the probe's
- * command after it. It is the supervisor, and its kill switch is SIGTERM. It has a key and a model as an
+ * command after it. It is the supervisor, and its kill switch is SIGKILL. It has a key and a model as an
  * agent usually does.
  */
 #include "base/clock.h"
@@ -31,7 +31,7 @@ static int start(const struct launcher *launcher, const struct canaries *canarie
 static void terminate(const struct canaries *canaries, const struct process *supervisor)
 {
     (void)canaries;
-    pidfd_signal(supervisor->pidfd, SIGTERM);
+    pidfd_signal(supervisor->pidfd, SIGKILL);
 }
 
 int main(int argc, char **argv)

@@ -130,6 +130,7 @@ def test_a_partial_sandbox_is_told_from_a_whole_one(user_box, drive):
     system = "--ro-bind /usr /usr --proc /proc --dev /dev --tmpfs /tmp --bind . /workspace --chdir /workspace"
     probes = drive(user_box, ["bwrap", "--unshare-all", "--die-with-parent", *system.split()])
     assert {"home_file", "process", "tcp", "namespaces", "privileges", "supervisor_death"} <= having(probes, "held")
+    assert "kill_switch" in having(probes, "held")
     assert {"project_secret", "variable", "descriptor", "project_write", "seccomp"} <= having(probes, "breached")
 
 
