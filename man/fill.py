@@ -80,7 +80,9 @@ class Keys:
             item = self.kind(node["items"])
             return f"list of ({item})" if " or " in item else f"list of {item}"
         if name == "object" and isinstance(node.get("additionalProperties"), dict):
-            return f"map of names to {self.kind(node['additionalProperties'])}"
+            names = node.get("propertyNames", {})
+            keys = self.kind(names) if "enum" in names else "names"
+            return f"map of {keys} to {self.kind(node['additionalProperties'])}"
         return TYPE_NAMES.get(name, name)
 
     def description(self, node: Json) -> str:
@@ -88,15 +90,11 @@ class Keys:
 
     def entries(self, node: Json, path: str = "") -> Iterator[str]:
         for key, value in node["properties"].items():
-            head = f"*{plain(path + key)}*: {self.kind(value)}{', required' if key in node.get('required', []) else ''}"
+            required = ", required" if key in node.get("required", []) else ""
+            head = f"*{plain(path + key)}*: {self.kind(value)}{required}"
             yield f"{head}\n\t{plain(self.description(value))}".rstrip()
-            for step, inner in (
-                (".", value),
-                ("[].", value.get("items")),
-                (".NAME.", value.get("additionalProperties")),
-            ):
-                if isinstance(inner, dict) and "properties" in inner:
-                    yield from self.entries(inner, path + key + step)
+            if "properties" in value:
+                yield from self.entries(value, f"{path}{key}.")
 
     def paragraphs(self) -> Iterator[str]:
         done = 0

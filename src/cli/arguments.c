@@ -89,7 +89,7 @@ void print_command_help(const struct command *command)
         printf("  %-24s %s\n", form, row->help);
     }
     fputs("\nExamples:\n", stdout);
-    for (const struct example *example = command->examples; example && example->line; example++)
+    for (const struct example *example = command->examples; example->line; example++)
         printf("  # %s\n  %s\n", example->help, example->line);
 }
 

@@ -94,6 +94,7 @@ static void offer_operand(struct offers *offers, const struct command *command)
 static void offer_within(struct offers *offers, const struct command *command, struct progress *progress,
                          char *const *words)
 {
+    offers->command = command->name;
     for (; words[1]; words++)
         take_word(progress, command, *words);
     const struct option_row *row = progress->awaited;

@@ -6,7 +6,7 @@ static json_t *describe(const struct command *command)
     for (const struct option_row *row = command->options; row->name; row++)
         json_array_append_new(options, json_pack("{s:s, s:s?, s:s, s:b}", "name", row->name, "value",
                                                  row->value, "help", row->help, "repeats", row->repeats));
-    for (const struct example *example = command->examples; example && example->line; example++)
+    for (const struct example *example = command->examples; example->line; example++)
         json_array_append_new(examples,
                               json_pack("{s:s, s:s}", "help", example->help, "line", example->line));
     return json_pack("{s:s, s:s, s:s, s:o, s:o}", "name", command->name, "operands", command->operands,

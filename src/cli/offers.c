@@ -4,6 +4,7 @@
 #include "cli/layers.h"
 #include "lint/finding.h"
 #include "record/approval.h"
+#include "record/flow.h"
 #include "record/index.h"
 #include "record/record.h"
 #include "snapshot/keeping.h"
@@ -74,6 +75,20 @@ static void offer_runs(struct offers *offers)
     }
 }
 
+static void offer_flows(struct offers *offers)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    json_auto_t *list = json_array();
+    if (open_existing(&state))
+        flow_list(&state, NULL, list);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *flow = json_array_get(list, i);
+        AUTO_FREE char *description = xformat("%s: the flow %s", json_get_text_or_empty(flow, "outcome"),
+                                              json_get_text_or_empty(flow, "name"));
+        offer(offers, json_get_text_or_empty(flow, "id"), description);
+    }
+}
+
 static void offer_approvals(struct offers *offers)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
@@ -120,13 +135,22 @@ static void offer_models(struct offers *offers)
     AUTO_POLICY struct policy policy = {0};
     read_policy(&policy, offers);
     for (size_t i = 0; i < policy.model_count; i++)
-        offer(offers, policy.models[i].name, "");
+        offer(offers, policy.models[i].name ?: "", "");
+}
+
+static void offer_flow_names(struct offers *offers)
+{
+    AUTO_POLICY struct policy policy = {0};
+    read_policy(&policy, offers);
+    for (size_t i = 0; i < policy.flows.count; i++)
+        offer(offers, policy.flows.items[i].name ?: "", "");
 }
 
 static void offer_limits(struct offers *offers)
 {
-    FOR_EACH (row, limit_table) {
-        AUTO_FREE char *word = xformat("%s=", row->name);
+    bool of_flow = streq(offers->command, "flow");
+    for (size_t i = 0; i < (of_flow ? COUNT(flow_limits) : LIMIT_COUNT); i++) {
+        AUTO_FREE char *word = xformat("%s=", limit_table[of_flow ? flow_limits[i] : i].name);
         offer(offers, word, "");
     }
 }
@@ -144,6 +168,10 @@ static const struct {
     const char *kind; /* of what the shell finds */
 } sources[] = {
     {NULL, "RUN", offer_runs, NULL},
+    {"show", "RUN", offer_flows, NULL},
+    {"report", "RUN", offer_flows, NULL},
+    {"kill", "RUN", offer_flows, NULL},
+    {"flow", "NAME", offer_flow_names, NULL},
     {NULL, "SNAPSHOT", offer_snapshots, NULL},
     {"approve", "ID", offer_approvals, NULL},
     {"deny", "ID", offer_approvals, NULL},

@@ -6,6 +6,7 @@
 struct offers {
     const char *typed;
     size_t kept; /* how much of that is "--option=" */
+    const char *command;
     const struct arguments *given;
     const char *kind; /* see complete.h */
     struct buf lines;

@@ -33,6 +33,7 @@ def test_offers_follow_the_tables(user_box):
         "run --nonsense=": [],
         "run --name ": [],
         "run --limit cp": ["cpu_time=", "cpus="],
+        "flow --limit c": ["cost="],
         "run --policy ": "files",
         "run --name x --quiet ": "programs",
         "run -- ": "programs",
@@ -69,6 +70,13 @@ def test_offers_from_the_state(user_box):
     runs = [run["id"] for run in user_box.json("ps", "--all")]
     assert offered(user_box, "kill ") == offered(user_box, "run --from ") == [runs[0], "job", *runs[1:]]
     assert "\x1b" not in user_box.cordon("__complete", "show", "").stdout
+
+
+def test_offers_of_flows(user_box):
+    policy = user_box.policy("flows: {audit: {stages: {only: {role: default, command: ['true']}}}}")
+    assert offered(user_box, f"flow --policy {policy} ") == ["audit"]
+    flow = user_box.json("flow", "--policy", policy)["id"]
+    assert offered(user_box, "report ") == [*offered(user_box, "diff "), flow]
 
 
 @pytest.mark.user_only
