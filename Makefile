@@ -3,11 +3,13 @@
 PYTHON := /usr/bin/python3
 MESON_OPTIONS ?=
 SECONDS ?= 60
+export PREFIX DESTDIR
+BUILD =
 C_FILES = $(shell find src tests -name '*.[ch]')
-SHELL_FILES = .ci/run $(wildcard scripts/* data/debian-*)
-PYTHON_SOURCE = bench examples
+SHELL_FILES = .ci/run $(wildcard scripts/* data/debian-* debian/cordon.p*) completion/cordon.bash examples/ci/run-agent
+PYTHON_SOURCE = bench examples man
 
-.PHONY: all deps demo demo-flow test test-patience fuzz lint format bench clean
+.PHONY: all deps install uninstall deb demo demo-flow test test-patience fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -20,6 +22,18 @@ deps:
 	scripts/install-packages build vm
 	scripts/fetch-kernel build || echo "No kernel was fetched. Only the VM tier needs one." >&2
 
+# It builds first only for the checkout's owner, so that sudo leaves nothing of root's here. BUILD=DIRECTORY takes
+# what is built there.
+install: $(if $(BUILD),,$(shell test -O . && echo all))
+	@scripts/install $(or $(BUILD),build)
+
+uninstall:
+	@scripts/install --remove
+
+deb:
+	scripts/install-packages build deb
+	scripts/build-deb build-deb $(BUILD)
+
 demo:
 	scripts/install-packages build demo
 	$(MAKE) all
@@ -31,11 +45,11 @@ demo-flow: deps
 	$(PYTHON) -B examples/find-and-fix/run.py build/cordon --report build/find-and-fix.html
 
 # The tests run twice: on the programs as they ship, and under ASan and UBSan, without those whose time goes to
-# emulation, real agents or Debian's installer. Of the reports' tests, it has the one with hostile text.
+# emulation, real agents or installers. Of the reports' tests, it has the one with hostile text.
 UNSANITIZED = -m 'not vm' -k 'not debian and (stays_text or not test_report.py)' \
-	$(foreach name,cgroup_v2 profiles,--ignore=tests/e2e/test_$(name).py)
+	$(foreach name,cgroup_v2 install profiles,--ignore=tests/e2e/test_$(name).py)
 test:
-	scripts/install-packages build vm demo test lint
+	scripts/install-packages build vm deb demo test lint
 	scripts/fetch-kernel build
 	scripts/install-agents build-agents
 	scripts/build-guest build-guest

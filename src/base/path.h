@@ -28,3 +28,5 @@ char *find_on_path(const char *command);
 /* The running program, and a file that ships beside it. */
 const char *own_program(void);
 char *shipped_file(const char *name);
+#define SHIPPED_FILE_REMEDY \
+    "It belongs beside the cordon program. Install cordon again, or in a clone run 'make'."

@@ -119,7 +119,7 @@ int container_start(struct container *container, const struct container_spec *sp
     AUTO_CLOSE int init = open(program, O_RDONLY | O_CLOEXEC);
     if (init < 0) {
         fail_errno("cannot open %s", program);
-        return fail_remedy("It belongs beside the cordon program. Build it with 'make'.");
+        return fail_remedy(SHIPPED_FILE_REMEDY);
     }
     int ends[2];
     if (message_pair(ends) < 0)

@@ -39,7 +39,7 @@ static int check_programs(struct buf *detail)
         AUTO_FREE char *path = shipped_file(*name);
         if (access(path, X_OK) < 0) {
             fail_errno("cannot use %s", path);
-            return fail_remedy("It belongs beside the cordon program. Build it with 'make'.");
+            return fail_remedy(SHIPPED_FILE_REMEDY);
         }
     }
     buf_printf(detail, "all are beside %s", own_program());

@@ -3,6 +3,7 @@
 #include "base/dir.h"
 #include "base/error.h"
 #include "base/path.h"
+#include "base/text.h"
 #include "vm/bzimage.h"
 
 #include <fnmatch.h>
@@ -12,9 +13,18 @@
 
 int fail_for_want_of_kernel(void)
 {
-    return fail_remedy("Run `make deps` in cordon's source, or set " KERNEL_VARIABLE
-                       " to a kernel package, such\n"
-                       "as Debian's linux-image-VERSION-amd64, or to a vmlinuz whose modules are installed.");
+    AUTO_FREE char *directory = path_parent(own_program());
+    AUTO_FREE char *fetcher = shipped_file("fetch-kernel");
+    AUTO_BUF struct buf command = {0};
+    buf_puts(&command, access(directory, W_OK) == 0 ? "" : "sudo ");
+    text_add_shell_word(&command, fetcher);
+    buf_putc(&command, ' ');
+    text_add_shell_word(&command, directory);
+    return fail_remedy(
+        "Set " KERNEL_VARIABLE " to a kernel package, such as Debian's linux-image-VERSION-amd64,\n"
+        "or to a vmlinuz whose modules are installed. Or leave it unset, and fetch one from apt's\n"
+        "sources: %s",
+        command.data);
 }
 
 static void add(struct kernel_sources *sources, const char *path, const char *modules)

@@ -31,7 +31,7 @@ int machine_check_programs(void)
         AUTO_FREE char *path = shipped_file(*name);
         if (access(path, R_OK) < 0) {
             fail_errno("cannot use %s", path);
-            return fail_remedy("It belongs beside the cordon program, and 'make' builds it on x86-64.");
+            return fail_remedy(SHIPPED_FILE_REMEDY " It is built only on x86-64.");
         }
     }
     FOR_EACH (tool, tools) {
