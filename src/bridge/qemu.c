@@ -58,8 +58,9 @@ static void add_machine(struct strv *argv, const struct vm_plan *plan, bool boot
         "microvm,acpi=on,pit=off,pic=off,rtc=off,isa-serial=off,pcie=off,usb=off,x-option-roms=off,"
         "memory-backend=memory,dump-guest-core=off");
     add(argv, "-accel", "%s", is_kvm ? "kvm" : "tcg,tb-size=256");
-    /* The string instructions that are fastest on a processor are the slowest to emulate. */
-    add(argv, "-cpu", "%s", is_kvm ? "host,-vmx,-svm" : "max,-la57,-erms,-svm,-mpx,-pku,-pks,-smap");
+    /* The string instructions that are fastest on a processor are the slowest to emulate. Newer QEMUs also
+     * have fsrm, and Linux 6.1 hangs at boot if it finds that without erms. */
+    add(argv, "-cpu", "%s", is_kvm ? "host,-vmx,-svm" : "max,-la57,-erms,-fsrm,-svm,-mpx,-pku,-pks,-smap");
     add(argv, "-smp", "%u", plan->processors);
     add(argv, "-m", "%juM", (uintmax_t)(plan->memory >> 20));
     add(argv, "-object", "memory-backend-file,id=memory,size=%ju,mem-path=%s", (uintmax_t)plan->memory,
