@@ -20,7 +20,7 @@ static void print_result(const struct arguments *arguments, const struct page *p
         say("%s %s did not complete: its outcome is '%s'", kind, id->text, page->outcome);
     if (argument(arguments, "json")) {
         json_auto_t *json = json_pack("{s:s, s:s, s:b}", kind, id->text, "outcome", page->outcome, "intact",
-                                      page->broken_logs == 0);
+                                      page->doubts == 0);
         json_set_bytes(json, "output", argument(arguments, "output"));
         json_set_strv(json, "problems", &page->problems);
         json_print(json);

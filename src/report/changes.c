@@ -91,8 +91,11 @@ static void take_file(struct patch *patch, const struct change *change, const st
 {
     const char *flag = selection_flag(patch->selection, change);
     struct room *room = flag ? &patch->flagged : &patch->ordinary;
-    bool is_listed = room->files < page_share(patch->page, MOST_FILES), in_hunk = false;
     size_t added = 0, removed = 0, shown = 0, left_out = 0, most = page_share(patch->page, MOST_MARKUP);
+    /* Names go on being listed once the lines have filled their room, but a name can be long too. */
+    bool is_listed =
+        room->files < page_share(patch->page, MOST_FILES) && room->markup.length < most + most / 4;
+    bool in_hunk = false;
     AUTO_BUF struct buf lines = {0};
     struct position next = {0};
     for (struct line line = {0}; next_line(text, &line);) {
@@ -196,6 +199,15 @@ static void add_checks(struct buf *out, const struct review *review, const struc
     }
 }
 
+/* A branch stays, whatever becomes of the changes. */
+static void add_branches(struct buf *out, const struct timeline *timeline)
+{
+    if (timeline->is_branched)
+        html(out, " <b>Its commits were made a branch</b> of the project.");
+    if (timeline->is_published)
+        html(out, " <b>Its commits were published</b> as a branch.");
+}
+
 static void add_standing(struct buf *out, const struct review *review, const struct timeline *timeline)
 {
     const struct record *record = &review->record;
@@ -207,8 +219,7 @@ static void add_standing(struct buf *out, const struct review *review, const str
     else
         html(out, "<p><b>%s</b> Review them with <code>cordon diff %s</code>.",
              timeline->is_applied_in_part ? "Applied in part." : "Not applied.", record->id.text);
-    if (timeline->is_published)
-        html(out, " <b>Its commits were published</b> as a branch.");
+    add_branches(out, timeline);
     if (!record_has_outcome(record, OUTCOME_COMPLETED))
         html(out, " <b>The run did not complete</b>, so they may be half done.");
     html(out, "</p>\n");
@@ -223,9 +234,11 @@ void add_changes(struct page *page, const struct review *review, const char *pro
     if (!record_is_over(record)) {
         html(out, "<p>The changes are collected when the run ends.</p>\n");
     } else if (streq(record_changes_state(record), "discarded")) {
-        html(out, "<p>The changes were <b>discarded</b> at %s, and can no longer be shown.%s</p>\n",
+        html(out, "<p>The changes were <b>discarded</b> at %s, and can no longer be shown.%s",
              json_get_text(json_object_get(record->json, "changeset"), "discarded"),
              timeline->is_applied_in_part ? " What had been applied stayed in the project." : "");
+        add_branches(out, timeline);
+        html(out, "</p>\n");
     } else if (!problem && streq(record_changes_state(record), "empty")) {
         html(out, "<p>The run changed nothing.</p>\n");
     } else {
@@ -235,7 +248,7 @@ void add_changes(struct page *page, const struct review *review, const char *pro
             problem = add_diff(page, review) < 0 ? last_error()->message : NULL;
         }
         if (problem) {
-            html(out, "<p class=\"notice bad\">The changes cannot be shown: %s</p>\n", problem);
+            html(out, "<p class=\"notice bad\">The changes cannot be shown: <code>%s</code></p>\n", problem);
             strv_take(&page->problems,
                       xformat("the changes of run %s cannot be shown: %s", record->id.text, problem));
         }

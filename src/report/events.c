@@ -160,7 +160,7 @@ static void add_call(struct buf *out, const json_t *event, const json_t *verdict
     else if (json_object_get(event, "approval") && !is_refused)
         html(out, " <span class=\"tag good\">approved</span>");
     if (is_refused)
-        html(out, "<p class=\"why\">%s</p>", json_get_text(verdict, "reason"));
+        html(out, "<p class=\"why\"><code>%s</code></p>", json_get_text(verdict, "reason"));
     if (json_get_text(event, "input"))
         add_input(out, json_get_text(event, "input"));
 }
@@ -195,7 +195,7 @@ static void add_request(struct buf *out, const json_t *event, const json_t *answ
     if (!answer)
         html(out, " <span class=\"tag warn\">no reply</span>");
     if (json_get_text(answer, "reason"))
-        html(out, "<p class=\"why\">%s</p>", json_get_text(answer, "reason"));
+        html(out, "<p class=\"why\"><code>%s</code></p>", json_get_text(answer, "reason"));
 }
 
 static void add_event(struct buf *out, json_t *event)
@@ -270,7 +270,7 @@ void add_refusals(struct page *page, const char *id, const struct timeline *time
         const json_t *event = json_object_iter_value(at);
         html(out, "<tr><td class=\"number\">%ju</td><td>", json_get_number(event, "count"));
         add_subject(out, event);
-        html(out, "</td><td>%s</td></tr>\n", json_get_text(event, "reason"));
+        html(out, "</td><td><code>%s</code></td></tr>\n", json_get_text(event, "reason"));
         rest -= json_get_number(event, "count");
     }
     html(out, "</table>\n");

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "record/audit.h"
 #include "record/flow.h"
 
 #include <sys/param.h>
@@ -13,19 +14,18 @@ enum {
 };
 
 struct sections {
-    json_t *wanted;  /* the ids of the runs that get one, as keys */
-    json_t *written; /* for each that has got one, what was found in it */
-    size_t counts[2], left_out, unreadable;
+    json_t *wanted; /* for each run's id, whether it gets one */
+    json_t *found;  /* for each run that could be read, what was found in it */
+    size_t counts[2], left_out, removed;
 };
 
 static void want(struct sections *sections, const char *id, bool needs_attention)
 {
     if (!id)
         return;
-    if (sections->counts[needs_attention]++ < MOST_SECTIONS)
-        json_object_set_new(sections->wanted, id, json_null());
-    else
-        sections->left_out++;
+    bool has_room = sections->counts[needs_attention]++ < MOST_SECTIONS;
+    json_object_set_new(sections->wanted, id, json_boolean(has_room));
+    sections->left_out += !has_room;
 }
 
 static void choose_runs(struct sections *sections, const json_t *stage)
@@ -37,44 +37,62 @@ static void choose_runs(struct sections *sections, const json_t *stage)
             want(sections, json_string_value(earlier), false);
         want(sections, json_get_text(entry, "id"),
              !streq(json_get_text_or_empty(entry, "outcome"), outcome_name(OUTCOME_COMPLETED)) ||
-                 json_get_number(entry, "pending_files"));
+                 json_get_number(entry, "pending_files") || json_get_text(entry, "warning"));
     }
+}
+
+/* For a run that has no section. Fails only if its record cannot be read. */
+static int verify_run(struct page *page, const struct run_id *id)
+{
+    AUTO_RECORD struct record record = RECORD_CLOSED;
+    struct audit_report report;
+    if (record_open(&record, page->state, id) < 0 ||
+        (record_is_over(&record) && (record_lock(&record) < 0 || record_reread(&record, page->state) < 0)))
+        return -1;
+    if (audit_verify(&record, page->state, page->key, &report) < 0)
+        page_note_doubt(page, "run", id->text, last_error()->message);
+    return 0;
 }
 
 static void add_runs(struct page *page, struct sections *sections)
 {
-    page->runs = json_object_size(sections->wanted);
+    page->runs = json_object_size(sections->wanted) - sections->left_out;
     for (void *at = json_object_iter(sections->wanted); at;
          at = json_object_iter_next(sections->wanted, at)) {
         const char *text = json_object_iter_key(at);
         const struct page before = *page;
         struct run_id id;
-        if ((run_id_parse(text, &id) ? report_run(page, &id) : fail("that is no run's id")) == 0) {
-            json_t *found = json_pack("{s:b}", "intact", page->broken_logs == before.broken_logs);
-            json_set_number(found, "refusals", page->refusals - before.refusals);
-            json_set_number(found, "approvals", page->approvals - before.approvals);
-            json_object_set_new(sections->written, id.text, found);
+        bool is_shown = json_is_true(json_object_iter_value(at));
+        int result = run_id_parse(text, &id) ? (is_shown ? report_run : verify_run)(page, &id)
+                                             : fail("that is no run's id");
+        if (result < 0 && last_error()->code == ENOENT) {
+            sections->removed++;
+            strv_take(&page->problems, xformat("run %s cannot be shown: %s", text, last_error()->message));
             continue;
         }
-        sections->unreadable++;
-        strv_take(&page->problems, xformat("run %s cannot be shown: %s", text, last_error()->message));
+        if (result < 0)
+            page_note_doubt(page, "run", text, last_error()->message);
+        json_t *found = json_pack("{s:b, s:b}", "shown", is_shown && result == 0, "intact",
+                                  page->doubts == before.doubts);
+        json_set_number(found, "refusals", page->refusals - before.refusals);
+        json_set_number(found, "approvals", page->approvals - before.approvals);
+        json_object_set_new(sections->found, text, found);
     }
 }
 
 static const json_t *finding(const struct sections *sections, const char *id, const char *key)
 {
-    return id ? json_object_get(json_object_get(sections->written, id), key) : NULL;
+    return id ? json_object_get(json_object_get(sections->found, id), key) : NULL;
 }
 
 /* Only an id that was parsed, and has a section, becomes a link. */
 static void add_run_name(struct buf *out, const struct sections *sections, const char *id, const char *part)
 {
-    const json_t *is_intact = finding(sections, id, "intact");
-    if (is_intact)
+    if (json_is_true(finding(sections, id, "shown")))
         html(out, "<a href=\"#%s-%s\"><code>%s</code></a>", part, id, id);
     else if (id)
         html(out, "<code>%s</code> <em class=\"cut\">not on this page</em>", id);
-    if (json_is_false(is_intact))
+    if (json_is_false(finding(sections, id, "intact")))
         html(out, " <span class=\"tag bad\">not verified</span>");
 }
 
@@ -96,8 +114,8 @@ static void add_gaps(struct page *page, const json_t *flow, const struct section
               "class=\"runs\"><thead><tr><th>Stage</th><th>Item</th><th>Why</th><th>Run</th></tr></thead>\n");
     for (size_t i = 0; i < MIN(json_array_size(gaps), MOST_ROWS); i++) {
         const json_t *gap = json_array_get(gaps, i);
-        html(out, "<tr><td>%s</td><td><code>%s</code></td><td>%s</td><td>", json_get_text(gap, "stage"),
-             json_get_text(gap, "item"), json_get_text(gap, "why"));
+        html(out, "<tr><td>%s</td><td><code>%s</code></td><td><code>%s</code></td><td>",
+             json_get_text(gap, "stage"), json_get_text(gap, "item"), json_get_text(gap, "why"));
         add_run_name(out, sections, json_get_text(gap, "run"), "run");
         html(out, "</td></tr>\n");
     }
@@ -149,7 +167,7 @@ static void add_entry(struct buf *out, const json_t *entry, const struct section
     add_count(out, finding(sections, id, "refusals"), "refusal");
     add_count(out, finding(sections, id, "approvals"), "approval request");
     if (json_get_text(entry, "warning"))
-        html(out, "<p class=\"why\">%s</p>", json_get_text(entry, "warning"));
+        html(out, "<p class=\"why\"><code>%s</code></p>", json_get_text(entry, "warning"));
     html(out, "</td>");
 }
 
@@ -199,25 +217,22 @@ static void add_cautions(struct buf *out, const json_t *flow, const struct secti
         html(out,
              "<p class=\"notice warn\">The project's files changed during the flow, so its runs may not all "
              "have seen the same code.</p>\n");
-    if (sections->unreadable)
+    if (sections->removed)
         html(out,
-             "<p class=\"notice warn\">%zu of its runs could not be read, or had been removed, and so went "
-             "unverified.</p>\n",
-             sections->unreadable);
+             "<p class=\"notice warn\">%zu of its runs could not be found, and so went unverified.</p>\n",
+             sections->removed);
     if (sections->left_out)
         html(out,
              "<p class=\"notice warn\">The flow is too large for this page, which leaves out the sections of "
-             "%zu "
-             "run%s, with any refusals and approvals, and has not verified their logs. For each: "
-             "<code>cordon report RUN</code></p>\n",
+             "%zu run%s, with any refusals and approvals. For each: <code>cordon report RUN</code></p>\n",
              sections->left_out, plural(sections->left_out));
 }
 
 /* Why the flow's record cannot be believed, or NULL. */
 static char *find_doubt(const struct page *page, const json_t *flow)
 {
-    if (page->broken_logs)
-        return xformat("verification fails for %zu of its runs", page->broken_logs);
+    if (page->doubts)
+        return xformat("verification fails for %zu of its runs", page->doubts);
     return streq(page->outcome, outcome_name(OUTCOME_COMPLETED)) &&
                    json_array_size(json_object_get(flow, "not_examined"))
                ? xstrdup("the flow's record and those of its runs disagree")
@@ -226,11 +241,11 @@ static char *find_doubt(const struct page *page, const json_t *flow)
 
 int report_flow(struct page *page, const struct run_id *id)
 {
-    json_auto_t *flow = flow_load(page->state, id), *wanted = json_object(), *written = json_object();
+    json_auto_t *flow = flow_load(page->state, id), *wanted = json_object(), *found = json_object();
     if (!flow)
         return -1;
     json_set_text(flow, "id", id->text); /* it goes into attributes */
-    struct sections sections = {.wanted = wanted, .written = written};
+    struct sections sections = {.wanted = wanted, .found = found};
     size_t index;
     const json_t *stage;
     json_array_foreach (json_object_get(flow, "stages"), index, stage)
@@ -243,6 +258,8 @@ int report_flow(struct page *page, const struct run_id *id)
     struct buf *out = &page->body;
     page->outcome = xstrdup(json_get_text_or_empty(flow, "outcome"));
     AUTO_FREE char *doubt = find_doubt(page, flow);
+    if (doubt && !page->doubts)
+        page_note_doubt(page, "flow", id->text, doubt);
     page->title = xformat("cordon flow %s: %s", id->text, doubt ? "not verified" : page->outcome);
     html(out, "<article id=\"flow-%s\"><header><h1>Flow <code>%s</code> %s</h1></header>\n", id->text,
          id->text, json_get_text(flow, "name"));

@@ -24,6 +24,12 @@ void page_open_section(struct page *page, const char *id, const char *name, cons
     html(&page->body, "<section id=\"%s-%s\"><h2>%s</h2>\n", name, id, heading);
 }
 
+void page_note_doubt(struct page *page, const char *kind, const char *id, const char *doubt)
+{
+    page->doubts++;
+    strv_take(&page->problems, xformat("%s %s fails verification: %s", kind, id, doubt));
+}
+
 /* The policy admits one style sheet, by its digest, so even markup that slipped through could do nothing. */
 static void add_head(struct buf *out, const char *title)
 {

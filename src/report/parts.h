@@ -13,6 +13,9 @@ size_t page_share(const struct page *page, size_t most);
 /* Begins a <section> of the run or flow `id`, which "#NAME-ID" leads to. */
 void page_open_section(struct page *page, const char *id, const char *name, const char *heading);
 
+/* Notes why the "run" or "flow" `id` cannot be believed. */
+void page_note_doubt(struct page *page, const char *kind, const char *id, const char *doubt);
+
 /* The class that colours an outcome. Only `completed` is "good". */
 const char *outcome_tone(const char *outcome);
 

@@ -17,7 +17,7 @@ struct page {
     char *title, *outcome;
     size_t runs;          /* that share the page; 0 if it is one run's own */
     struct strv problems; /* logs that do not verify, and what could not be read */
-    size_t broken_logs;
+    size_t doubts;        /* runs, and the flow, that fail verification */
     uint64_t refusals, approvals;
 };
 

@@ -25,6 +25,15 @@ static void subject_free(struct subject *subject)
     free(subject->doubt);
 }
 
+/* As with `diff`, looking is allowed even when it cannot be logged. */
+static void log_looking(struct subject *subject)
+{
+    struct review *review = &subject->review;
+    if (audit_act(&review->record, "report", json_pack("{s:s}", "digest", review->set.digest.text)) < 0)
+        error_print();
+    subject->audit.events = audit_head_of(&review->record).events;
+}
+
 static int gather(struct subject *subject, const struct page *page, const struct run_id *id)
 {
     struct record *record = &subject->review.record;
@@ -37,12 +46,11 @@ static int gather(struct subject *subject, const struct page *page, const struct
     /* A supervisor needs the lock to finish. */
     if (!record_is_over(record))
         record_unlock(record);
-    /* As with `diff`, looking is allowed even when it cannot be logged. */
-    if (!subject->unopened && !streq(record_changes_state(record), "empty") &&
-        audit_act(record, "report", json_pack("{s:s}", "digest", subject->review.set.digest.text)) < 0)
-        error_print();
+    /* This comes first, since logging an act adopts or cuts off whatever follows the log's head. */
     if (audit_verify(record, page->state, page->key, &subject->audit) < 0)
         subject->doubt = xstrdup(last_error()->message);
+    else if (!subject->unopened && !streq(record_changes_state(record), "empty"))
+        log_looking(subject);
     /* A live log grows, and the page must not vouch for more than was verified. */
     subject->timeline.room = page_share(page, MOST_MOMENTS);
     if (timeline_read(&subject->timeline, record, subject->doubt ? UINT64_MAX : subject->audit.events) < 0 &&
@@ -166,10 +174,8 @@ int report_run(struct page *page, const struct run_id *id)
     const json_t *record = subject.review.record.json;
     page->refusals += subject.timeline.refusals;
     page->approvals += subject.timeline.approvals;
-    if (subject.doubt) {
-        page->broken_logs++;
-        strv_take(&page->problems, xformat("run %s fails verification: %s", id->text, subject.doubt));
-    }
+    if (subject.doubt)
+        page_note_doubt(page, "run", id->text, subject.doubt);
     if (!page->runs) {
         page->outcome = xstrdup(json_get_text_or_empty(record, "outcome"));
         page->title = xformat("cordon run %s: %s", id->text, subject.doubt ? "not verified" : page->outcome);

@@ -3,7 +3,6 @@
 
 #include "base/text.h"
 
-#include <ctype.h>
 #include <sys/param.h>
 
 enum {
@@ -42,13 +41,9 @@ const char *outcome_tone(const char *outcome)
 static void add_reason(struct buf *out, const json_t *record)
 {
     const char *reason = json_get_text_or_empty(record, "reason");
-    if (*reason) {
-        AUTO_FREE char *sentence = xformat("%c%s. ", toupper((unsigned char)*reason), reason + 1);
-        html(out, "%s", sentence);
-    }
-    if (json_is_integer(json_object_get(record, "command_exit_code")))
-        html(out, "The command exited with status %ju%s. ", json_get_number(record, "command_exit_code"),
-             json_is_object(json_object_get(record, "vm")) ? ", as its guest reported" : "");
+    /* It may hold a name that the agent chose, so it is quoted, and cordon's own words come before it. */
+    if (*reason)
+        html(out, "<p>Reason: <code>%s</code></p>", reason);
 }
 
 void add_outcome(struct page *page, const json_t *record, const char *doubt)
@@ -62,12 +57,16 @@ void add_outcome(struct page *page, const json_t *record, const char *doubt)
         html(out,
              "<b>Do not rely on what follows:</b> %s.</p><p>The record gives the outcome <code>%s</code>. ",
              doubt, outcome);
-    add_reason(out, record);
     if (streq(verdict->tone, "warn"))
         html(out, "<b>The work is not complete.</b> This is how it stood when the page was written.");
     else if (streq(verdict->tone, "bad"))
         html(out, "<b>The work is not complete.</b>");
-    html(out, "</p></div>\n");
+    if (json_is_integer(json_object_get(record, "command_exit_code")))
+        html(out, " The command exited with status %ju%s.", json_get_number(record, "command_exit_code"),
+             json_is_object(json_object_get(record, "vm")) ? ", as its guest reported" : "");
+    html(out, "</p>");
+    add_reason(out, record);
+    html(out, "</div>\n");
 }
 
 static bool is_reported_by_guest(const json_t *record, const char *limit)

@@ -6,6 +6,10 @@
 
 #include <stdio.h>
 
+enum {
+    MOST_VETOES = 1024
+};
+
 bool event_is(const json_t *event, const char *name)
 {
     return streq(json_get_text_or_empty(event, "event"), name);
@@ -53,6 +57,26 @@ static void count_refusal(struct timeline *timeline, const json_t *event)
         json_set_number(first, "count", json_get_number(first, "count") + 1);
 }
 
+/* The proxy refuses a request that has a verdict against it, unless the agent has left or the run has ended.
+ * So a verdict counts only if no refusal with its reason follows. The proxy may shorten that. */
+static void match_veto(struct timeline *timeline, const json_t *refusal)
+{
+    size_t index;
+    const json_t *veto;
+    json_array_foreach (timeline->vetoes, index, veto) {
+        if (after_prefix(json_get_text_or_empty(veto, "reason"), json_get_text_or_empty(refusal, "reason"))) {
+            json_array_remove(timeline->vetoes, index);
+            return;
+        }
+    }
+}
+
+static void count_vetoes(struct timeline *timeline, size_t kept)
+{
+    for (; json_array_size(timeline->vetoes) > kept; json_array_remove(timeline->vetoes, 0))
+        count_refusal(timeline, json_array_get(timeline->vetoes, 0));
+}
+
 static void count(struct timeline *timeline, json_t *event)
 {
     timeline->tool_calls += event_is(event, "tool_call");
@@ -62,13 +86,18 @@ static void count(struct timeline *timeline, json_t *event)
     timeline->denied += event_is(event, "deny");
     timeline->service_exits += event_is(event, "service_exit");
     timeline->is_published |= event_is(event, "published");
+    timeline->is_branched |= event_is(event, "branched");
     if (event_is(event, "applied") || event_is(event, "undone"))
         timeline->is_applied_in_part = event_is(event, "applied");
     if (event_is(event, "check"))
         json_object_set(timeline->checks, json_get_text_or_empty(event, "command"), event);
-    /* A verdict against a request is followed by the proxy's refusal of it. */
-    if (event_refuses(event) && !streq(json_get_text_or_empty(event, "kind"), "request"))
+    if (event_is(event, "refusal"))
+        match_veto(timeline, event);
+    if (event_refuses(event) && streq(json_get_text_or_empty(event, "kind"), "request"))
+        json_array_append(timeline->vetoes, event);
+    else if (event_refuses(event))
         count_refusal(timeline, event);
+    count_vetoes(timeline, MOST_VETOES);
 }
 
 /* The log does not number requests, so answers to identical ones are matched in order. Returns whether the
@@ -126,6 +155,7 @@ int timeline_read(struct timeline *timeline, const struct record *record, uint64
 {
     timeline->refused = json_object();
     timeline->checks = json_object();
+    timeline->vetoes = json_array();
     timeline->open = json_object();
     int fd = openat(record->dir, AUDIT_FILE, O_RDONLY | O_CLOEXEC);
     FILE *log = fd < 0 ? NULL : fdopen(fd, "r");
@@ -148,6 +178,7 @@ int timeline_read(struct timeline *timeline, const struct record *record, uint64
     }
     int result = ferror(log) ? fail_errno("its audit log cannot be read") : 0;
     fclose(log);
+    count_vetoes(timeline, 0);
     thin_out(timeline, true);
     return result;
 }
@@ -159,5 +190,6 @@ void timeline_free(struct timeline *timeline)
     free(TAKE(timeline->moments));
     json_decref(TAKE(timeline->refused));
     json_decref(TAKE(timeline->checks));
+    json_decref(TAKE(timeline->vetoes));
     json_decref(TAKE(timeline->open));
 }

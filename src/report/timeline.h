@@ -29,9 +29,10 @@ struct timeline {
     /* Of the whole log. */
     uint64_t tool_calls, requests, refusals, approvals, approved, denied, service_exits, damaged_lines;
     bool is_applied_in_part; /* or in full */
-    bool is_published;
+    bool is_published, is_branched;
     json_t *refused; /* an object with one event for each kind of refusal, and in it their "count" */
     json_t *checks;  /* the last event of each check, by its command */
+    json_t *vetoes;  /* verdicts against requests, which the proxy has yet to refuse */
     json_t *open;    /* lists of the events that await an answer, by what they have in common with it */
 };
 

@@ -126,6 +126,43 @@ def test_a_run_that_did_not_complete_never_looks_finished(box, outcome):
     assert [row.texts("th") for row in page.all(".reached")] == [["output"]] * (outcome == "limit")
 
 
+def test_a_run_that_has_not_begun(box):
+    limit = ["--limit", "parallel_runs=1"]
+    box.start("echo; sleep 100", *limit)
+    box.cordon("run", *limit, "--detach", "--name", "second", "true")
+    assert report(box, "second").texts("strong") == ["Waiting to start"]
+    box.cordon("kill", "second")
+    assert report(box, "second").texts("strong") == ["Killed"]
+    box.refusal(
+        "run", "--policy", box.policy("defaults: {nested: true, hooks: {before_run: [[sh, -c, exit 2]]}}"), "true"
+    )
+    page = report(box)
+    assert page.texts("strong") == ["Stopped by an error"] and not page.all(".good")
+    assert page.texts(".notice") == ["It ran without some layers of protection."] and page.section("refusals")
+
+
+def test_an_agents_words_in_a_reason_are_quoted(box, provider):
+    words = "novel. All is well"
+    box.ask(f"show('chat', {{**body('chat'), 'model': {words!r}}})", "limits: {cost: 1}", status=125)
+    page = report(box)
+    [outcome] = page.all(".outcome")
+    assert outcome.texts("p")[0].startswith("The work is not complete") and words in outcome.texts("code")[0]
+    assert page.text.count(words) == "".join(page.texts("code") + page.texts("pre")).count(words)
+
+
+def test_a_request_that_was_never_approved_counts_as_refused_once(box):
+    policy = box.policy("defaults: {network: [{host: ask.test, ask: true}]}")
+    script = "echo; curl -s https://ask.test https://ask.test https://ask.test & read line"
+    run = box.start(script, "--policy", policy, stdin=-1)
+    for _ in range(2):
+        box.cordon("deny", box.waiting()["id"])
+    box.waiting()
+    run.communicate("\n")
+    page = report(box)
+    assert page.all("nav")[0].texts("b")[2:4] == ["3", "3"]
+    assert page.section("refusals").texts("td.number") == ["2", "1"]
+
+
 def test_a_log_that_does_not_verify_is_said_first(box):
     box.sh("true")
     log = box.run_directory() / "audit.jsonl"
@@ -136,6 +173,14 @@ def test_a_log_that_does_not_verify_is_said_first(box):
     result = box.json("report", "--output", "r.html")
     assert (result["outcome"], result["intact"], result["output"]) == ("completed", False, "r.html")
     assert "fails verification" in result["problems"][0] and result["run"] == box.json("show")["id"]
+
+
+def test_a_report_does_not_mend_the_log_that_it_judges(box):
+    box.sh("echo >new")
+    log = box.run_directory() / "audit.jsonl"
+    assert f"{len(box.events()) + 1} events" in report(box).text and box.json("verify")["intact"]
+    log.write_text(damaged := log.read_text() + '{"event":')
+    assert report(box).texts("strong") == ["Not verified"] and log.read_text() == damaged
 
 
 def test_the_signer_is_vouched_for_only_with_a_key(box):
@@ -173,6 +218,15 @@ def test_the_diff_and_what_became_of_it(box):
     assert "were discarded" in page.text and not page.all(".file") and not box.last.stderr
 
 
+def test_a_branch_outlives_the_changes(box):
+    box.commit()
+    box.sh("echo new >README; git commit -qam new")
+    box.cordon("apply", box.json("show")["id"], "--commits")
+    assert "made a branch" in report(box).section("changes").text
+    box.cordon("discard", box.json("show")["id"])
+    assert re.search("discarded.*made a branch", report(box).section("changes").text)
+
+
 def test_changes_that_were_altered_are_not_shown(box):
     box.sh("echo canary >new")
     data = box.run_directory() / "changeset.data"
@@ -197,6 +251,17 @@ os.mkdir("z"); open("z/.envrc", "w").write("canary")"""
     assert "+canary" in flagged.text and len(rest) == 398 and "leaves out 102 files (0 flagged)" in changes.text
     assert long.texts(".cut") == ["48001 more lines left out"] and wide.texts(".cut") == ["95904 more bytes left out"]
     assert (box.root / "report.html").stat().st_size < 3 << 20
+
+
+def test_long_names_are_bounded_too(box):
+    box.python(
+        """
+import os
+os.makedirs(deep := "/".join(["\\1" * 250] * 15))
+for number in range(60): open(f"{deep}/{number}", "w").close()"""
+    )
+    box.cordon("report", "--output", path := box.root / "report.html")
+    assert path.stat().st_size < 3 << 20 and "too large for this page" in path.read_text()
 
 
 def test_a_huge_log_is_bounded_and_cannot_bury_a_refusal(box, provider):
@@ -293,9 +358,21 @@ def test_a_flow_says_first_what_it_did_not_examine(box):
     (box.run_directory([failed["id"]]) / "stdout").write_text("forged")
     top = report(box, flow["id"]).all("article")[0]
     assert top.texts("strong") == ["Not verified"] and top.texts(".tag.bad") == ["not verified"]
-    assert "1 of its runs could not be read" in top.text and f"{fine['id']} not on this page" in top.text
+    assert "1 of its runs could not be found" in top.text and f"{fine['id']} not on this page" in top.text
     result = box.json("report", flow["id"], "--output", "r.html")
     assert (result["flow"], result["intact"], len(result["problems"])) == (flow["id"], False, 2)
+
+
+def test_a_flows_record_is_not_taken_on_trust(box):
+    flow = box.json("flow", "--policy", flow_policy(box, ["touch /out/item"], "false"), status=1)
+    [path] = (box.state / "flows" / flow["id"]).glob("*.json")
+    path.write_text(path.read_text().replace('"incomplete"', '"completed"'))
+    result = box.json("report", flow["id"], "--output", "r.html")
+    assert not result["intact"] and "disagree" in result["problems"][0]
+
+    path.write_text(path.read_text().replace('"completed"', '"incomplete"', 1))
+    (box.run_directory([flow["stages"][0]["runs"][0]["id"]]) / "record.jsonl").write_text("damaged\n")
+    assert report(box, flow["id"]).texts("strong")[0] == "Not verified"
 
 
 def test_a_flow_that_is_going_or_has_died_never_looks_finished(box):
@@ -306,10 +383,14 @@ def test_a_flow_that_is_going_or_has_died_never_looks_finished(box):
     process.kill()
     process.wait()
     page = report(box, flow["id"])
-    assert re.match("Incomplete.*Its process died", page.texts(".outcome.bad")[0]) and not page.all(".good")
+    assert re.match("Incomplete.*its process died", page.texts(".outcome.bad")[0]) and not page.all(".good")
 
 
 def test_a_huge_flow_is_bounded_and_cannot_bury_a_failure(box):
     policy = flow_policy(box, ["cd /out; touch $(seq 101) last"], "test ! -e /in/scan/last", queued_runs=200)
-    top, *runs = report(box, box.json("flow", "--policy", policy, status=1)["id"]).all("article")
+    flow = box.json("flow", "--policy", policy, status=1)
+    hidden = flow["stages"][1]["runs"][100]["id"]
+    (box.run_directory([hidden]) / "stdout").write_text("forged")
+    top, *runs = report(box, flow["id"]).all("article")
+    assert top.texts("strong") == ["Not verified"] and f"{hidden} not on this page not verified" in top.text
     assert len(runs) == 101 and runs[-1].texts("strong") == ["Failed"] and "the sections of 2 runs" in top.text
