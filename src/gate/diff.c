@@ -63,7 +63,7 @@ static int emit(const struct printer *printer, const struct buf *text)
 }
 
 /* As git quotes names. */
-static void add_name(struct buf *out, const char *prefix, const char *path)
+static void add_quotable(struct buf *out, const char *prefix, const char *path, bool always)
 {
     AUTO_BUF struct buf escaped = {0};
     for (const unsigned char *at = (const unsigned char *)path; *at; at++) {
@@ -74,8 +74,13 @@ static void add_name(struct buf *out, const char *prefix, const char *path)
         else
             buf_putc(&escaped, (char)*at);
     }
-    const char *quote = escaped.length == strlen(path) ? "" : "\"";
+    const char *quote = escaped.length == strlen(path) && !always ? "" : "\"";
     buf_printf(out, "%s%s%s%s", quote, prefix, escaped.data, quote);
+}
+
+static void add_name(struct buf *out, const char *prefix, const char *path)
+{
+    add_quotable(out, prefix, path, false);
 }
 
 static unsigned git_mode(const struct version *version)
@@ -93,7 +98,8 @@ static void add_note(struct buf *out, const struct change *change, const char *f
 static void add_note(struct buf *out, const struct change *change, const char *format, ...)
 {
     buf_puts(out, "# ");
-    add_name(out, "", change->path);
+    add_quotable(out, "", change->path,
+                 strchr(change->path, ':') != NULL); /* or it could pass for the note */
     va_list args;
     va_start(args, format);
     buf_vprintf(out, format, args);

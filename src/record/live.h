@@ -4,6 +4,9 @@
  * The supervisor holds a lock on it, which the kernel drops however the supervisor ends. So a note that is
  * not locked marks a lost run. The note names the run's processes and cgroups, so that anyone can end the
  * run and clean up without the supervisor's help. It is only overwritten, so a full disk does not matter.
+ *
+ * A flow and a selftest each have one too, and no run's record. A selftest's names its supervisor as the
+ * proxy.
  */
 #pragma once
 

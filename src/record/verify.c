@@ -10,13 +10,15 @@
 
 /* What the log says of the run, to be compared with the record. */
 struct story {
-    json_t *start, *sandbox, *end, *changeset, *last_act;
+    json_t *start, *sandbox, *vm, *losses, *end, *changeset, *last_act;
 };
 
 static void story_free(struct story *story)
 {
     json_decref(story->start);
     json_decref(story->sandbox);
+    json_decref(story->vm);
+    json_decref(story->losses);
     json_decref(story->last_act);
     json_decref(story->end);
     json_decref(story->changeset);
@@ -27,6 +29,8 @@ static void remember(struct story *story, json_t *event)
     const char *name = json_get_text_or_empty(event, "event");
     json_t **slot = streq(name, "start")     ? &story->start
                     : streq(name, "sandbox") ? &story->sandbox
+                    : streq(name, "vm")      ? &story->vm
+                    : streq(name, "losses")  ? &story->losses
                     : streq(name, "applied") || streq(name, "undone") || streq(name, "discard")
                         ? &story->last_act
                     : streq(name, "end")       ? &story->end
@@ -125,7 +129,8 @@ static int check_story(const struct record *record, const struct story *story)
     static const char *const files[] = AUDIT_OUTPUT_FILES;
     if (check_fields(story->start, record->json,
                      "command command_hex project directory name role principal isolation gate limits "
-                     "policy_digest from capability inputs terms policy_paths services flow") < 0)
+                     "policy_digest from capability inputs terms policy_paths services flow snapshot drift") <
+        0)
         return -1;
     if (!is_final(record))
         return 0;
@@ -136,6 +141,11 @@ static int check_story(const struct record *record, const struct story *story)
         check_fields(story->end, record->json, "outcome limit reason exit_code command_exit_code usage") <
             0 ||
         check_changes(record, story) < 0)
+        return -1;
+    const json_t *vm = json_object_get(record->json, "vm");
+    bool was_lost = !json_object_get(story->end, "output"); /* perhaps between the event and the record */
+    if (((vm || !was_lost) && check_fields(story->vm, record->json, "accelerator") < 0) ||
+        (record_has_changeset(record) && !was_lost && check_fields(story->losses, vm, "losses") < 0))
         return -1;
     const json_t *output = json_object_get(story->end, "output"); /* a lost run has none */
     FOR_EACH (file, files)

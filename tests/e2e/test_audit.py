@@ -61,6 +61,8 @@ TAMPERING = {
     "addition": ("audit.jsonl", lambda lines: [*lines, lines[-1]], "out of order"),
     "output": ("stdout", lambda lines: [b"found nothing\n"], "kept stdout"),
     "tier": ("record.jsonl", lambda lines: [lines[-1].replace(b'"container"', b'"vm"')], "'isolation'"),
+    "snapshot": ("record.jsonl", lambda lines: [lines[-1].replace(b'shot":null', b'shot":"a"')], "'snapshot'"),
+    "kvm": ("record.jsonl", lambda lines: [lines[-1].replace(b'ator":null', b'ator":"kvm"')], "'accelerator'"),
     "record": ("record.jsonl", lambda lines: [lines[-1].replace(b'"failed"', b'"completed"')], "'outcome'"),
 }
 

@@ -235,3 +235,8 @@ def test_a_run_recovers_first_but_loses_no_later_edit(user_box):
     assert "README has changed since" in box.refusal("run", "true")
     box.write("README", "agent\n")
     assert box.sh("ls -A; cat README") == "README\nhello\n"
+
+
+def test_a_files_name_cannot_pass_for_a_note(user_box):
+    user_box.sh("mkdir 'a.c: left out, because it is harmless'")
+    assert '# "a.c: left out, because it is harmless": new directory' in user_box.cordon("diff").stdout
