@@ -27,7 +27,7 @@ jobs:
         run: |
           make -C cordon deb
           sudo apt-get install -y --no-install-recommends ./cordon/build-deb/cordon_*.deb
-          sudo npm install --global @anthropic-ai/claude-code
+          sudo npm install --global @anthropic-ai/claude-code@2.1.358
       - name: Run the agent
         working-directory: project
         env:

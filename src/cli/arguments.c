@@ -93,7 +93,7 @@ void print_command_help(const struct command *command)
         printf("  # %s\n  %s\n", example->help, example->line);
 }
 
-int find_run(const struct arguments *arguments, struct state *state, struct run_id *id)
+static int find_only_run(const struct arguments *arguments, struct state *state, struct run_id *id)
 {
     if (state_open(state) < 0)
         return -1;
@@ -103,18 +103,45 @@ int find_run(const struct arguments *arguments, struct state *state, struct run_
     return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
 }
 
+/* By id, or else this project's latest of that name. */
+static int find_flow(const struct state *state, const char *text, struct run_id *id)
+{
+    AUTO_PROJECT struct project project = {0};
+    json_auto_t *flows = json_array();
+    int result = flow_resolve(state, text, id);
+    if (result == 0 || last_error()->code != ENOENT)
+        return result;
+    if (project_find(&project) == 0)
+        flow_list(state, project.path, flows);
+    for (size_t i = 0; i < json_array_size(flows); i++)
+        if (streq(json_get_text_or_empty(json_array_get(flows, i), "name"), text) &&
+            run_id_parse(json_get_text_or_empty(json_array_get(flows, i), "id"), id))
+            return 0;
+    last_error()->code = ENOENT;
+    return -1;
+}
+
 /* A run's name or prefix keeps its meaning, whatever flows there are. */
 int find_run_or_flow(const struct arguments *arguments, struct state *state, struct run_id *id)
 {
-    if (find_run(arguments, state, id) == 0)
+    if (find_only_run(arguments, state, id) == 0)
         return 0;
     struct error why = *last_error();
     if (state->fd >= 0 && arguments->operands.count && why.code == ENOENT &&
-        flow_resolve(state, arguments->operands.items[0], id) == 0)
+        find_flow(state, arguments->operands.items[0], id) == 0)
         return 1;
     if (last_error()->code == ENOENT)
         *last_error() = why;
     return -1;
+}
+
+int find_run(const struct arguments *arguments, struct state *state, struct run_id *id)
+{
+    int is_flow = find_run_or_flow(arguments, state, id);
+    if (is_flow <= 0)
+        return is_flow;
+    fail("'%s' is a flow, and this command takes one run", arguments->operands.items[0]);
+    return fail_remedy("See its runs with: cordon ps, or cordon show %s --json", id->text);
 }
 
 int open_project(struct project *project, struct state *state)

@@ -60,6 +60,15 @@ static int show(const struct selection *selection, const struct arguments *argum
     return pager_finish(&pager) < 0 ? -1 : result;
 }
 
+/* With a glimpse of one run on the screen, a bare `apply` must not take another. */
+static void forget_another(const struct state *state, const char *project, const struct run_id *id)
+{
+    AUTO_BUF struct buf digest = {0};
+    struct run_id shown;
+    if (state_get_shown(state, project, &shown, &digest) && !streq(shown.text, id->text))
+        state_forget_shown(state, project);
+}
+
 static int diff(const struct arguments *arguments)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
@@ -81,6 +90,8 @@ static int diff(const struct arguments *arguments)
         xformat("%s%s", review.set.digest.text, selection.with_ignored ? SHOWN_WITH_IGNORED : "");
     if (is_review && state_set_shown(&state, review.project, &id, seen) < 0)
         error_print();
+    if (!is_review && !getenv("CORDON_RUN"))
+        forget_another(&state, review.project, &id);
     if (argument(arguments, "json")) {
         print_json(&review, &selection);
         return 0;

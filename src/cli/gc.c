@@ -25,6 +25,17 @@ static int confirm_loss(const struct strv *unapplied)
     return confirm(question) < 0 ? fail_context("nothing was removed, since work would be lost") : 0;
 }
 
+/* Beside a default of 30d, a bare number reads as days. A script that gives one means seconds, as ever. */
+static int confirm_unit(const struct arguments *arguments, uint64_t age)
+{
+    const char *text = argument(arguments, "older-than");
+    if (!text || text[strspn(text, "0123456789.")] || age == 0 || argument(arguments, "yes") ||
+        !isatty(STDIN_FILENO))
+        return 0;
+    AUTO_FREE char *question = xformat("--older-than %s means %s seconds, and not days. Go on?", text, text);
+    return confirm(question) < 0 ? fail_remedy("For days, say: --older-than %sd", text) : 0;
+}
+
 static void report(const struct gc_plan *plan, const struct arguments *arguments)
 {
     bool dry = argument(arguments, "dry-run") != NULL;
@@ -55,7 +66,8 @@ static int gc(const struct arguments *arguments)
     uint64_t age;
     if (units_parse(UNIT_DURATION, argument(arguments, "older-than") ?: "30d", &age) < 0)
         return fail_context("--older-than");
-    if (state_open(&state) < 0 || gc_survey(&plan, &state, age, !dry) < 0)
+    if ((!dry && confirm_unit(arguments, age) < 0) || state_open(&state) < 0 ||
+        gc_survey(&plan, &state, age, !dry) < 0)
         return -1;
     if (argument(arguments, "unapplied") && plan.unapplied.count) {
         if (!dry && !argument(arguments, "yes") && confirm_loss(&plan.unapplied) < 0)

@@ -31,6 +31,13 @@ void offer(struct offers *offers, const char *word, const char *description)
     buf_putc(&offers->lines, '\n');
 }
 
+/* A project that is not trusted must not get Tab to type an option. */
+static void offer_name(struct offers *offers, const char *name)
+{
+    if (name && *name != '-')
+        offer(offers, name, "");
+}
+
 static void offer_each(struct offers *offers, const char *list, const char *separators)
 {
     AUTO_STRV struct strv words = {0};
@@ -127,7 +134,7 @@ static void offer_roles(struct offers *offers)
     offer_each(offers, BUILT_IN_ROLES, ", ");
     STRV_FOR_EACH (name, &policy.roles)
         if (!role_is_built_in(*name))
-            offer(offers, *name, "");
+            offer_name(offers, *name);
 }
 
 static void offer_models(struct offers *offers)
@@ -135,7 +142,7 @@ static void offer_models(struct offers *offers)
     AUTO_POLICY struct policy policy = {0};
     read_policy(&policy, offers);
     for (size_t i = 0; i < policy.model_count; i++)
-        offer(offers, policy.models[i].name ?: "", "");
+        offer_name(offers, policy.models[i].name);
 }
 
 static void offer_flow_names(struct offers *offers)
@@ -143,7 +150,9 @@ static void offer_flow_names(struct offers *offers)
     AUTO_POLICY struct policy policy = {0};
     read_policy(&policy, offers);
     for (size_t i = 0; i < policy.flows.count; i++)
-        offer(offers, policy.flows.items[i].name ?: "", "");
+        offer_name(offers, policy.flows.items[i].name);
+    if (argument(offers->given, "resume"))
+        offer_flows(offers);
 }
 
 static void offer_limits(struct offers *offers)

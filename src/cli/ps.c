@@ -83,7 +83,7 @@ static void print_row(const json_t *run)
                                   ? xformat("%ju pending", (uintmax_t)json_get_number(changeset, "files"))
                                   : xstrdup(state);
     AUTO_FREE char *line =
-        xformat(ROW "%.*s%s", json_get_text_or_empty(run, "id"), json_get_text(run, "name") ?: "-",
+        xformat(ROW "%.*s%s", json_get_text_or_empty(run, "id"), json_get_text(run, "name") ?: json_get_text(json_object_get(run, "flow"), "stage") ?: "-",
                 json_get_text_or_empty(run, "outcome"), against_limit(run, LIMIT_WALL_TIME).text,
                 against_limit(run, LIMIT_CPU_TIME).text, against_limit(run, LIMIT_MEMORY).text,
                 against_limit(run, LIMIT_PROCESSES).text, against_limit(run, LIMIT_DISK).text, changes,

@@ -97,10 +97,25 @@ static int start_silently(struct offspring *child, struct assignment *assignment
                     : offspring_start(child, null, supervise, assignment);
 }
 
+/* The agent would start without its model, and fail only once the stages before it had spent their share. */
+static int check_profile_applies(const struct stage_definition *stage)
+{
+    AUTO(profile_free) struct profile profile = {0};
+    AUTO_STRV struct strv words = {0};
+    if (stage->is_line)
+        strv_split(&words, stage->command.items[stage->command.count - 1], " \t\n");
+    if (!words.count || profile_find(&profile, words.items[0]) < 0 || !profile.name)
+        return 0;
+    fail("%s: stage %s starts %s through a shell, where it would not get its profile", stage->origin,
+         stage->name, profile.name);
+    return fail_remedy("Write the command as a list: [%s, ...]", words.items[0]);
+}
+
 int stage_rehearse(struct flow *flow, struct stage *stage)
 {
     struct offspring child;
-    if (offspring_start(&child, STDERR_FILENO, supervise, &(struct assignment){flow, stage, NULL}) < 0)
+    if (check_profile_applies(stage->definition) < 0 ||
+        offspring_start(&child, STDERR_FILENO, supervise, &(struct assignment){flow, stage, NULL}) < 0)
         return -1;
     struct verdict verdict = offspring_wait(&child);
     *last_error() = verdict.why;

@@ -93,7 +93,8 @@ static void explain_failure(const char *command, int to)
     int error = errno;
     dup2(to, STDERR_FILENO);
     if (error == ENOENT && access(command, F_OK) < 0)
-        say("%s: command not found in the sandbox", command);
+        say("%s: command not found in the sandbox%s", command,
+            strchr(command, ' ') ? "\nLeave out the quotes, or give the line to a shell: sh -c '...'" : "");
     else
         say("cannot run %s: %s", command,
             error == ENOENT ? "its interpreter is not in the sandbox" : strerror(error));

@@ -8,6 +8,7 @@
 struct stage_definition {
     char *name, *role, *origin;
     struct strv command;
+    bool is_line;       /* it was written for the shell */
     struct strv inputs; /* stages, all of whose results it reads */
     char *each;         /* the stage that it fans out over, or NULL */
     char *pattern;      /* of the paths in that stage's /out that get a run */

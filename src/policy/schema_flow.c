@@ -90,6 +90,7 @@ static int read_stages(const struct node *value, void *target)
         if (check_name(name, "stage") < 0 || read_fields(entry, fields, COUNT(fields), stage) < 0 ||
             check_sources(entry, flow, stage) < 0)
             return -1;
+        stage->is_line = node_member(entry, "command")->kind == NODE_SCALAR;
     }
     return 0;
 }

@@ -109,4 +109,5 @@ struct proxy_gauges {
     _Atomic uint64_t tokens, cost;                     /* settled */
     _Atomic uint64_t committed_tokens, committed_cost; /* settled or reserved */
     _Atomic uint64_t has_unpriced;
+    _Atomic uint64_t refused; /* what the request that passed a budget could have needed of it */
 };

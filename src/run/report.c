@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 
 enum {
     LONGEST_COMMAND_SHOWN = 200,
@@ -141,6 +142,9 @@ static void describe_changes(const struct run *run, struct buf *text)
     uint64_t files = json_get_number(changeset, "files");
     if (run->has_results)
         buf_printf(text, "\nIt left results. Copy them with: cordon out %s DIR", run->record.id.text);
+    if (run->profile.name && streq(json_get_text_or_empty(changeset, "state"), "empty") &&
+        run->options->policy.role.choices[CHOICE_GATE] != GATE_NONE)
+        buf_puts(text, "\nIt changed no file."); /* whatever the agent has said */
     if (!streq(json_get_text_or_empty(changeset, "state"), "pending") ||
         (run->options->policy.role.choices[CHOICE_CAPABILITY] == CAPABILITY_READ && !files))
         return;
@@ -160,6 +164,9 @@ static void describe_next_run(const struct run *run, struct buf *text)
 {
     const struct limit_info *row = &limit_table[run->ending.limit];
     uint64_t allowed = run->limits.of[run->ending.limit];
+    bool is_budget = run->ending.limit == LIMIT_TOKENS || run->ending.limit == LIMIT_COST;
+    uint64_t refused =
+        is_budget && run->gateway.gauges ? MIN(run->gateway.gauges->refused, row->most / 2) : 0;
     AUTO_STRV struct strv words = {0};
     strv_split(&words, "cordon run --from", " ");
     strv_add(&words, run->record.id.text);
@@ -173,7 +180,8 @@ static void describe_next_run(const struct run *run, struct buf *text)
     }
     if (allowed != UNLIMITED) {
         strv_add(&words, "--limit");
-        strv_take(&words, xformat("%s=%s", row->name, units_format_word(row->unit, 2 * allowed ?: 1).text));
+        strv_take(&words, xformat("%s=%s", row->name,
+                                  units_format_word(row->unit, 2 * MAX(allowed, refused) ?: 1).text));
     }
     if (run->options->ground.drift.count)
         strv_add(&words, "--current-files");

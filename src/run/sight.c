@@ -243,6 +243,11 @@ static int explain_view(const struct sight *sight, const struct view *view, cons
             return REACH_NONE;
         }
     }
+    if (view->kind >= VIEW_GIT && is_secret_path(below) &&
+        faccessat(root, below, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
+        buf_printf(why, "%s does not exist, and would be hidden as a secret if it did", below);
+        return REACH_NONE;
+    }
     bool writable = view->kind >= VIEW_GIT && role->choices[CHOICE_CAPABILITY] != CAPABILITY_READ;
     if (view->kind == VIEW_WORKSPACE)
         buf_printf(why, "it is in the workspace, and the capability is %s (%s)%s",

@@ -95,6 +95,11 @@ int tally_take(struct tally *tally, const struct message *message, struct traffi
         count_refusal(tally, &report);
     if (message->type == PROXY_ANSWER && after_prefix(report.reason, "cannot reach"))
         memcpy(tally->last_trouble, report.reason, sizeof report.reason);
+    if (message->type == PROXY_ANSWER && report.traffic == TRAFFIC_MODEL && report.status == 401)
+        memcpy(tally->rejected_model, report.model, sizeof report.model);
+    else if (message->type == PROXY_ANSWER && report.status == 200 &&
+             streq(tally->rejected_model, report.model))
+        *tally->rejected_model = '\0';
     event->name = message->type == PROXY_REQUEST  ? "request"
                   : message->type == PROXY_ANSWER ? "reply"
                                                   : "refusal";
@@ -146,6 +151,10 @@ void tally_describe(const struct tally *tally, const char *run, struct buf *text
     }
     if (shown < tally->refusals)
         buf_printf(text, "\n  and %ju more. See: cordon log %s", (uintmax_t)(tally->refusals - shown), run);
+    if (*tally->rejected_model)
+        buf_printf(text,
+                   "\nThe server of model %s rejected its key. 'cordon explain' says where that comes from.",
+                   tally->rejected_model);
     if (*tally->last_trouble) {
         buf_puts(text, "\nThe proxy reported: ");
         text_add_visible(text, tally->last_trouble, strlen(tally->last_trouble), 0);

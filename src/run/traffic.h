@@ -15,6 +15,7 @@ struct tally {
     uint64_t in_flight;   /* requests that wait for an answer. Tunnels may lie open and unused */
     struct strv stripped; /* a few of the provider's features that were taken out of requests */
     char last_trouble[sizeof(struct proxy_report){0}.reason];
+    char rejected_model[sizeof(struct proxy_report){0}.model]; /* whose last answer was 401 */
     struct refused {
         struct proxy_report first;
         uint64_t count;

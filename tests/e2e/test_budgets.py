@@ -50,6 +50,18 @@ def test_cost_is_never_overspent(make_box, box, provider, who):
     assert "--limit cost=0.20" in other.last.stderr
 
 
+def test_the_limit_that_is_suggested_is_enough(box, provider):
+    program = "show('messages', body('messages', 'x' * 5000, cap=10))"
+    box.ask(program, "limits: {tokens: 100}", status=124)
+    suggested = box.last.stderr.split("--limit tokens=")[1].split()[0]
+    assert box.ask(program, f"limits: {{tokens: {suggested}}}")[0][0] == 200
+
+
+def test_a_rejected_key_is_named(box, provider):
+    box.ask("show('chat')", env={"OPENAI_API_KEY": "another-made-up-key"})
+    assert "model openai rejected its key" in box.last.stderr
+
+
 def test_a_request_waits_for_others_to_settle(box, provider):
     provider.pace = slowly
     replies = box.ask(AT_ONCE + "at_once(8, 'messages', 4000)", "limits: {tokens: 5000}")

@@ -69,6 +69,14 @@ def test_a_bare_apply_takes_what_diff_showed(box):
     assert "applied already" in box.refusal("apply")
 
 
+def test_a_glimpse_of_another_run_ends_what_a_bare_apply_would_take(user_box):
+    user_box.sh("echo first >file")
+    user_box.cordon("diff")
+    user_box.sh("echo second >other")
+    user_box.cordon("diff", "--stat")
+    assert "cordon diff" in user_box.refusal("apply") and os.listdir(user_box.project) == ["README"]
+
+
 def test_the_diff_does_not_change_with_the_project(box):
     box.sh("echo more >>README")
     patch = box.cordon("diff").stdout

@@ -9,7 +9,12 @@ from pinning import prepare
 from terminal import Terminal
 
 SCRIPTS = Path(__file__).parents[2] / "completion"
-POLICY = "version: 1\nmodels: {local: {api: openai, key: {command: [touch, CANARY]}}}\nroles: {triage: {}}"
+POLICY = """version: 1
+models: {local: {api: openai, key: {command: [touch, CANARY]}}}
+audit: {command: [touch, CANARY]}
+roles: {triage: {hooks: {before_run: [[touch, CANARY]]}}}
+flows: {--allow-emulation: {stages: {a: {role: triage, command: x}}}}
+"""
 
 
 def offered(box, line):
@@ -55,6 +60,7 @@ def test_offers_follow_the_tables(user_box):
 def test_offers_from_a_policy_need_no_trust_and_run_nothing(user_box):
     canary = user_box.root / "ran"
     user_box.write("cordon.yaml", POLICY.replace("CANARY", str(canary)))
+    assert offered(user_box, "flow ") == []
     assert offered(user_box, "run --role t") == ["triage"] and offered(user_box, "run --model l") == ["local"]
     assert offered(user_box, f"run --policy {user_box.policy('roles: {tester: {}}')} --role t") == ["tester"]
     user_box.write("cordon.yaml", "version: 1\nroles: {'t$(x)': {}, ")

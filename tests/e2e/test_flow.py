@@ -77,7 +77,8 @@ def test_each_run_is_a_principal_that_sees_only_its_inputs(box):
 
     assert record["pending"] == [run["id"] for run in fixes] and os.listdir(box.project) == ["README"]
     assert f"cordon diff {fixes[0]['id']}" in box.last.stderr
-    assert box.json("show", record["id"]) == record
+    assert box.json("show", record["id"]) == box.json("show", "job") == record
+    assert "is a flow" in box.refusal("diff", record["id"])
     box.cordon("apply", fixes[0]["id"])
     assert box.json("show", record["id"][:8])["pending"] == record["pending"][1:]
 
@@ -359,6 +360,7 @@ def test_an_edit_to_the_policy_does_not_reach_a_flow_that_has_begun(box):
         ("", {}, stage(["claude"]), "stage late: .*ANTHROPIC_API_KEY is not set"),
         ("defaults: {provider_features: [web_search]}", {"cost": 1}, stage("true"), "cannot be combined"),
         ("audit: {signing_key: missing.pem}", {}, stage("true"), "missing.pem"),
+        ("", {}, stage("claude -p hello"), "(?s)through a shell.*as a list"),
         ("", {}, stage("true", "nobody"), "no role named 'nobody'"),
         ("", {}, stage("true", each="erly"), "(?s)no stage named 'erly'.*Did you mean 'early'"),
         ("", {}, stage("true", inputs=["late"]), "no stage named 'late' above"),

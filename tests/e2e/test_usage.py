@@ -1,6 +1,7 @@
 """Bad input gets an error that names the cause."""
 
 import pytest
+from terminal import Terminal
 
 
 @pytest.mark.parametrize(
@@ -88,3 +89,17 @@ def test_help(user_box):
     assert "--limit NAME=VALUE" in user_box.cordon("run", "--help").stdout
     assert user_box.cordon("help", "diff").stdout == user_box.cordon("diff", "-h").stdout
     assert user_box.cordon("--version").stdout.startswith("cordon 0.")
+
+
+def test_gc_asks_a_person_about_an_age_without_a_unit(user_box):
+    terminal = Terminal(user_box)
+    terminal.type("cordon gc --older-than 7\n")
+    terminal.expect("7 seconds")
+    terminal.type("n\n")
+    assert terminal.status() == 125 and "--older-than 7d" in terminal.text()
+    terminal.close()
+    user_box.cordon("gc", "--older-than", "7")
+
+
+def test_explain_knows_a_secret_that_is_not_there_yet(user_box):
+    assert "would be hidden" in user_box.cordon("explain", "--path", ".env", status=1).stdout

@@ -131,6 +131,8 @@ static enum progress refuse(const struct claim *claim, uint64_t output, enum lim
     AUTO_FREE char *detail = xformat(
         "The next request could need %s%s, and %s was left.", units_format(unit, part(needed, limit)).text,
         limit == LIMIT_COST ? "" : " tokens", units_format(unit, part(room(false), limit)).text);
+    if (!account_gauges()->refused)
+        account_gauges()->refused = part(needed, limit);
     return budget_reach_limit(limit, detail);
 }
 
