@@ -26,9 +26,10 @@ def test_limits_on_cgroup_v2(programs):
         for user in USERS:
             for name in ("one large process", "files in memory", "processes", "a busy loop"):
                 limit, value, script = CASES[name]
+                value = "3s" if limit == "cpu_time" else value  # emulated, the start alone can take one
                 record, said = run(guest, user, "--limit", f"{limit}={value}", "sh", "-c", swallowing(script))
                 assert (record["outcome"], record["limit"]) == ("limit", limit), said
-                assert record["enforced_by"][limit] == "cgroup v2" and record["changeset"]["files"] == 1
+                assert record["enforced_by"][limit] == "cgroup v2" and record["changeset"]["files"] == 1, name
 
             record, said = run(guest, user, "--limit", "cpus=0.2", "timeout", "3", "sh", "-c", "while :; do :; done")
             assert record["enforced_by"]["cpus"] == "cgroup v2", said

@@ -54,9 +54,9 @@ def test_exec_is_under_the_same_policy(box, model):
     box.write(".env", "canary")
     probe = "ls -A; id -u; readlink /proc/self/ns/net; grep -E 'Seccomp:|NoNewPrivs|CapBnd' /proc/self/status; env"
     probe += " | grep -e ANTHROPIC -e CANARY -e ^A= | sort"
-    process = box.start(f"echo ready; ({probe}) >/tmp/seen; sleep 60", "--model=anthropic", "--env=A=b", "--name=job")
+    process = box.start(f"({probe}) >/tmp/seen; echo ready; sleep 60", "--model=anthropic", "--env=A=b", "--name=job")
     seen = box.cordon("exec", "job", "sh", "-c", probe, env={"CANARY": "x"}).stdout
-    assert seen == wait_for(lambda: box.cordon("exec", "job", "cat", "/tmp/seen").stdout)
+    assert seen == box.cordon("exec", "job", "cat", "/tmp/seen").stdout
     assert ".env" not in seen and KEY not in seen and "A=b" in seen
 
     done = box.cordon("exec", "job", "sh", "-c", "cat; echo err >&2; sleep 60 & exit 7", input="in", status=7)
@@ -95,7 +95,7 @@ def test_exec_gives_a_shell_its_own_terminal(box):
     terminal = Terminal(box)
     terminal.type("cordon exec job -- env PS1='inner> ' bash --norc\n")
     terminal.expect("\x1b[?2004hinner> ")
-    terminal.type("sh -c 'echo re\"\"ady; sleep 60'\n")
+    terminal.type("sh -c 'echo re\"\"ady; exec sleep 60'\n")
     terminal.expect("ready")
     terminal.type("\x1a")
     terminal.expect("Stopped")

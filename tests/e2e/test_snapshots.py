@@ -121,7 +121,7 @@ def test_roles_hold_on_a_snapshot(project):
 
 def test_what_any_role_hides_stays_out_of_set_up_and_the_snapshot(project):
     project.write("secrets/db", "canary")
-    prepare(project, "roles: {patching: {hide: ['secrets/**']}}", setup=["cp -r . /copy"])
+    prepare(project, "roles: {discovery: {hide: ['secrets/**']}}", setup=["cp -r . /copy"])
     assert "canary" not in str(tree(project.state / "snapshots/trees"))
 
 

@@ -76,9 +76,13 @@ def test_exit_statuses(box, command, status):
 
 @pytest.mark.both_tiers
 def test_process_settings_are_the_callers(box):
-    script = "umask; ulimit -n; grep -E 'Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status"
-    setup = "umask 077; ulimit -Sn 500; trap '' HUP; "
-    assert box.host(f'{setup} {box.program} run sh -c "{script}"') == box.host(f'{setup} sh -c "{script}"')
+    def settings(prefix):
+        script = "umask; ulimit -n; grep -E 'Sig(Blk|Ign)|Cpus_allowed:' /proc/self/status"
+        text = box.host(f"umask 077; ulimit -Sn 500; trap '' HUP; {prefix} sh -c \"{script}\"")
+        # Signals 32 and 33 are glibc's own, which no program sets. Its posix_spawn, as in make, leaves them ignored.
+        return re.sub(r"(?<=SigIgn:\t)\w+", lambda mask: hex(int(mask[0], 16) & ~(3 << 31)), text)
+
+    assert settings(f"{box.program} run") == settings("")
 
 
 def test_starting_from_a_subdirectory(box):
