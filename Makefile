@@ -44,20 +44,9 @@ demo-flow: deps
 	$(MAKE) all
 	$(PYTHON) -B examples/find-and-fix/run.py build/cordon --report build/find-and-fix.html
 
-# The tests run twice: on the programs as they ship, and under ASan and UBSan, without those whose time goes to
-# emulation, real agents or installers. Of the reports' tests, it has the one with hostile text.
-UNSANITIZED = -m 'not vm' -k 'not debian and (stays_text or not test_report.py)' \
-	$(foreach name,cgroup_v2 install profiles,--ignore=tests/e2e/test_$(name).py)
 test:
 	scripts/install-packages build vm deb demo test lint
-	scripts/fetch-kernel build
-	scripts/install-agents build-agents
-	scripts/build-guest build-guest
-	scripts/build-mirror build-mirror
-	$(MAKE) lint
-	scripts/run-tests build-release
-	PYTEST_ADDOPTS="$(UNSANITIZED)" scripts/run-tests build-sanitize -Db_sanitize=address,undefined -Doptimization=1
-	scripts/in-own-network scripts/fuzz 5
+	scripts/test
 
 # Each real agent waits ten minutes for an approval. After `make test`.
 test-patience:

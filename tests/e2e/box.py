@@ -94,13 +94,15 @@ class Box:
         return str(self.programs / ("vm/cordon" if self.tier == "vm" else "cordon"))
 
     @property
-    def identity(self):
-        return {} if self.uid == os.geteuid() else {"user": self.uid, "group": self.uid, "extra_groups": []}
+    def become(self):
+        """The start of a command that runs as this user. Popen's own way forks all of Python, which is slower."""
+        setpriv = [shutil.which("setpriv"), f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
+        return [] if self.uid == os.geteuid() else setpriv
 
     def give(self, path):
         """Makes a path, and the directories that lead to it, the user's."""
         for one in [path, *path.parents]:
-            if self.identity and one.is_relative_to(self.root):
+            if self.uid != os.geteuid() and one.is_relative_to(self.root):
                 os.lchown(one, self.uid, self.uid)
         return path
 
@@ -126,12 +128,10 @@ class Box:
     def popen(self, command, env=None, **options):
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         defaults.update(cwd=self.project, text=True)
+        command = [*self.become, *command]
         if (self.root / "etc").exists():
             mount = "; ".join([*self.mounts, 'exec "$@"'])
-            become = ["setpriv", f"--reuid={self.uid}", f"--regid={self.uid}", "--clear-groups"]
-            command = [shutil.which("unshare"), "--mount", "sh", "-ec", mount, "sh", *become, *command]
-        else:
-            defaults.update(self.identity)
+            command = [shutil.which("unshare"), "--mount", "sh", "-ec", mount, "sh", *command]
         process = subprocess.Popen(list(map(str, command)), env={**self.env, **(env or {})}, **{**defaults, **options})
         self.started.append(process)
         return process

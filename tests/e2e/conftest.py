@@ -18,6 +18,7 @@ def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the build directory to test")
     parser.addoption("--agents", default="build-agents", help="where scripts/install-agents put the agents")
     parser.addoption("--tier", choices=["some", "all"], default="some", help="how many of the tests run in a VM too")
+    parser.addoption("--one-user", action="store_true", help="run each case as root or as the user, not as both")
     parser.addoption("--shared", help="keep the programs and the guests' caches in this directory, for the next time")
 
 
@@ -52,6 +53,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("tier") != "all":
         items[:] = filter(tiers.is_run_by_default, items)
+    if config.getoption("one_user"):
+        items[:] = tiers.one_user_each(items)
 
 
 @pytest.hookimpl(hookwrapper=True)

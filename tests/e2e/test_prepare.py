@@ -201,7 +201,8 @@ def test_root_installs_a_package_over_the_hosts_system(root_box, serve):
 
 def test_the_hosts_packages_drift_and_its_private_files_stay_private(root_box):
     box = root_box
-    host = box.write(box.root / "host/base.tar", rootfs(programs=(str(box.programs / "cordon-archive"),))).parent
+    for_their_libraries = (box.program, f"{box.program}-archive")
+    host = box.write(box.root / "host/base.tar", rootfs(programs=for_their_libraries)).parent
     box.host(f"tar xf {host}/base.tar -C {host}")
     box.write(host / "usr/src/private", "canary", 0o600)
     box.write(host / "usr/src/public", "public\n")

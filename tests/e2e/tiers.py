@@ -7,8 +7,10 @@ A guest is slow to make, so all workers share one copy of the programs and one c
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -92,3 +94,13 @@ def is_run_by_default(item):
     if not choice or who not in choice.kwargs.get("who", ["user"]):
         return False
     return not choice.args or item.callspec.id.removeprefix(f"{who}-vm-") in choice.args
+
+
+def one_user_each(items):
+    """Of a case that runs as both users, one run. Each user gets about half, the same ones every time."""
+    cases = {}
+    for item in items:
+        parameters = item.callspec.indices if hasattr(item, "callspec") else {}
+        name = re.sub(r"\[(user|root)\b", "[", item.nodeid) if "box" in parameters else item.nodeid
+        cases.setdefault(name, []).append(item)
+    return [runs[zlib.crc32(name.encode()) % len(runs)] for name, runs in cases.items()]
