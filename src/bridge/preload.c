@@ -6,8 +6,10 @@
  * who may not open /dev/kvm. Nothing relies on this library to refuse anything: neither path exists in the
  * jail.
  */
+/* NOLINTBEGIN(clang-diagnostic-reserved-macro-identifier): with these, glibc renames or inlines open */
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
+/* NOLINTEND(clang-diagnostic-reserved-macro-identifier) */
 #include "bridge/qemu.h"
 
 #include <fcntl.h>
