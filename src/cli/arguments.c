@@ -103,7 +103,7 @@ static int find_only_run(const struct arguments *arguments, struct state *state,
     return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
 }
 
-/* By id, or else this project's latest of that name. */
+/* By id, or else by name in this project: the one that is going, or the latest. */
 static int find_flow(const struct state *state, const char *text, struct run_id *id)
 {
     AUTO_PROJECT struct project project = {0};
@@ -113,10 +113,23 @@ static int find_flow(const struct state *state, const char *text, struct run_id 
         return result;
     if (project_find(&project) == 0)
         flow_list(state, project.path, flows);
-    for (size_t i = 0; i < json_array_size(flows); i++)
-        if (streq(json_get_text_or_empty(json_array_get(flows, i), "name"), text) &&
-            run_id_parse(json_get_text_or_empty(json_array_get(flows, i), "id"), id))
-            return 0;
+    AUTO_STRV struct strv named = {0};
+    AUTO_STRV struct strv going = {0};
+    size_t index;
+    const json_t *flow;
+    json_array_foreach (flows, index, flow) {
+        bool is_going = streq(json_get_text_or_empty(flow, "outcome"), outcome_name(OUTCOME_RUNNING));
+        if (streq(json_get_text_or_empty(flow, "name"), text))
+            strv_add(is_going ? &going : &named, json_get_text_or_empty(flow, "id"));
+    }
+    if (going.count > 1) {
+        AUTO_FREE char *ids = strv_join(&going, " ");
+        fail("%zu flows named %s are going", going.count, text);
+        return fail_remedy("Give the id of one: %s", ids);
+    }
+    const struct strv *best = going.count ? &going : &named;
+    if (best->count && run_id_parse(best->items[0], id))
+        return 0;
     last_error()->code = ENOENT;
     return -1;
 }

@@ -14,6 +14,8 @@
 #define TICK_MS 200
 /* Between changes the record is saved only for its wall time, which a death must not give back. */
 #define SAVE_INTERVAL (5 * SECOND)
+/* For a run that is being planned to notice by itself that the flow is over. A key's command may hang. */
+#define PLANNING_GRACE (2 * SECOND)
 
 /* No more runs start. The first cause stands, and the last error is its reason. */
 static void stop(struct flow *flow, enum outcome outcome, int status)
@@ -32,15 +34,16 @@ static void stop_at_limit(struct flow *flow, enum limit limit)
     flow->ending.limit = limit;
 }
 
-static void end_runs(struct flow *flow)
+static void end_runs(struct flow *flow, bool begun_too)
 {
     STAGES_FOR_EACH (stage, flow)
         JOBS_FOR_EACH (job, stage)
-            if (job->state == JOB_GOING && !job->was_signalled)
+            if (job->state == JOB_GOING && !job->was_signalled &&
+                (begun_too || !live_is_supervised(&flow->state, &job->run)))
                 job->was_signalled = pidfd_signal(job->child.process.pidfd, SIGTERM) == 0;
 }
 
-/* The runs heed the kill switch and the time by themselves, and record which it was. */
+/* Runs that have begun heed the kill switch and the time by themselves, and record which it was. */
 static void heed_controls(struct flow *flow)
 {
     struct signalfd_siginfo info;
@@ -48,7 +51,8 @@ static void heed_controls(struct flow *flow)
     uint64_t time = flow_wall_time(flow), allowed = flow->limits.of[LIMIT_WALL_TIME];
     if (request.kind)
         fail("it was ended with 'cordon %s'", kill_kind_name(request.kind));
-    if (request.kind || halt_check(&flow->state) < 0)
+    bool is_killed = request.kind || halt_check(&flow->state) < 0;
+    if (is_killed)
         stop(flow, OUTCOME_KILLED, 128 + SIGKILL);
     while (read(flow->signals, &info, sizeof info) == sizeof info) {
         if (info.ssi_signo == SIGTSTP) {
@@ -57,11 +61,15 @@ static void heed_controls(struct flow *flow)
         } else if (info.ssi_signo != SIGWINCH) {
             fail("cordon got SIG%s", sigabbrev_np((int)info.ssi_signo));
             stop(flow, OUTCOME_KILLED, 128 + (int)info.ssi_signo);
-            end_runs(flow);
+            end_runs(flow, true);
         }
     }
     if (time >= allowed)
         stop_at_limit(flow, LIMIT_WALL_TIME);
+    if (!flow->over_since && (is_killed || time >= allowed))
+        flow->over_since = clock_now();
+    if (flow->over_since && clock_now() - flow->over_since >= PLANNING_GRACE)
+        end_runs(flow, false);
 }
 
 static void start_jobs(struct flow *flow)

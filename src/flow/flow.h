@@ -68,9 +68,11 @@ struct flow {
     int dir, note, purse_file, signals;
     struct purse *purse;
     json_t *json;
+    json_t *warnings; /* by run, from before a resumption: a run's own record has none */
     size_t going, waiting;
     uint64_t began, earlier_time; /* of this process; the wall time before it */
     uint64_t saved_at;
+    uint64_t over_since;  /* when it saw the kill switch or its deadline; or 0 */
     struct ending ending; /* what stopped it from starting runs, if anything has */
     int worst_status;     /* among its runs, as the flow's own would be */
     unsigned lines_drawn;

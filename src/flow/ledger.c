@@ -93,12 +93,25 @@ static int refuse_other_code(const struct flow *flow, const struct strv *code)
     return fail_remedy("Put them back, start a new flow, or go on all the same with --current-files.");
 }
 
+static void keep_warnings(struct flow *flow)
+{
+    size_t index, place;
+    json_t *stage, *run;
+    flow->warnings = json_object();
+    json_array_foreach (json_object_get(flow->json, "stages"), index, stage)
+        json_array_foreach (json_object_get(stage, "runs"), place, run)
+            if (json_get_text(run, "warning"))
+                json_set_text(flow->warnings, json_get_text_or_empty(run, "id"),
+                              json_get_text(run, "warning"));
+}
+
 static int reopen(struct flow *flow, const struct strv *code)
 {
     flow->json = flow_read(flow->dir, &flow->id);
     if (!flow->json ||
         (has_other_code(flow, code) && !flow->current_files && refuse_other_code(flow, code) < 0))
         return -1;
+    keep_warnings(flow);
     flow->earlier_time =
         amount_from_json(LIMIT_WALL_TIME, json_object_get(json_object_get(flow->json, "usage"), "wall_time"));
     flow->purse_file = openat(flow->dir, PURSE_FILE, O_RDWR | O_CLOEXEC);
@@ -226,6 +239,8 @@ bool job_recall(struct flow *flow, struct job *job)
             job->state = JOB_COMPLETE;
             job->run = id;
             flow_note_run(job->entry, &record);
+            if (json_get_text(flow->warnings, id.text))
+                json_set_text(job->entry, "warning", json_get_text(flow->warnings, id.text));
             return true;
         }
         json_array_append(json_object_get(job->entry, "earlier"), attempt);

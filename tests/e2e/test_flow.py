@@ -250,6 +250,33 @@ def test_the_kill_switch_finds_a_flow_that_is_only_starting(box):
 
 
 @pytest.mark.user_only
+@pytest.mark.parametrize("limits, status", [({"wall_time": "1s"}, 124), ({}, 137)])
+def test_a_run_whose_key_never_comes_does_not_hold_the_flow(box, limits, status):
+    fetch = f"cd {box.root}; test -e checked && touch stuck && exec sleep 60; touch checked; echo made-up"
+    top = f"models: {{anthropic: {{key: {{command: [sh, -c, '{fetch}']}}}}}}\ndefaults: {{models: [anthropic]}}"
+    process = box.popen([box.program, "flow", "--policy", policy(box, limits, top, a=stage("true"))])
+    wait_for((box.root / "stuck").exists)
+    parts = descendants(process.pid)
+    if not limits:
+        box.cordon("kill", "job")
+    assert process.wait(30) == status and gaps(box.json("show", "job")) == [("a", None)]
+    wait_for(lambda: not any(map(is_alive, parts)))
+
+
+@pytest.mark.user_only
+def test_a_name_means_the_flow_that_is_going(box):
+    path = policy(box, a=stage("echo asleep; sleep 60"))
+    older, older_id = start(box, path, 1)
+    newer, newer_id = start(box, path, 2)
+    refusal = box.refusal("kill", "job")
+    assert older_id in refusal and newer_id in refusal
+    box.cordon("kill", newer_id)
+    assert newer.wait() == 137 and older.poll() is None
+    box.cordon("kill", "job")
+    assert older.wait(30) == 137
+
+
+@pytest.mark.user_only
 def test_an_agent_cannot_swamp_the_flow_with_results(box):
     plant = "cd /out; ln -s . via; mkdir -p many deep/$(printf '%0250d/' 1 2 3 4 5); cd many; seq 20001 | xargs touch"
     stages = {"scan": stage(plant), "a": stage("true", each="scan/many/*"), "b": stage("true", each="scan/via/*")}
@@ -272,6 +299,13 @@ def test_a_collector_that_fails_is_reported(box):
     record = flow(box, policy(box, top="audit: {command: [sh, -c, 'cat >/dev/null; exit 3']}", a=stage("true")))
     assert "missed events" in runs(record, "a")[0]["warning"] and "missed events" in box.last.stderr
     assert "stage a: role reporting, isolation container, network none, gate none" in box.last.stderr
+
+
+@pytest.mark.user_only
+def test_a_warning_outlives_a_resumption(box):
+    top = "audit: {command: [sh, -c, 'cat >/dev/null; exit 3']}"
+    flow(box, policy(box, top=top, a=stage("true"), b=stage("false")), status=1)
+    assert "missed events" in runs(flow(box, None, "--resume", status=1), "a")[0]["warning"]
 
 
 @pytest.mark.user_only
