@@ -124,6 +124,18 @@ static int check_changes(const struct record *record, const struct story *story)
                : 0;
 }
 
+static int check_guest(const struct record *record, const struct story *story)
+{
+    json_t *vm = json_object_get(record->json, "vm");
+    bool was_lost = !json_object_get(story->end, "output"); /* perhaps between the event and the record */
+    json_auto_t *at_start = json_pack("{s:O?, s:o?}", "accelerator",
+                                      json_object_get(record->json, "accelerator"), "vm", json_copy(vm));
+    json_object_del(json_object_get(at_start, "vm"), "losses");
+    if ((vm || !was_lost) && check_fields(story->vm, at_start, "accelerator vm") < 0)
+        return -1;
+    return record_has_changeset(record) && !was_lost ? check_fields(story->losses, vm, "losses") : 0;
+}
+
 static int check_story(const struct record *record, const struct story *story)
 {
     static const char *const files[] = AUDIT_OUTPUT_FILES;
@@ -140,12 +152,7 @@ static int check_story(const struct record *record, const struct story *story)
          check_fields(story->sandbox, record->json, "layers layers_dropped enforced_by hidden") < 0) ||
         check_fields(story->end, record->json, "outcome limit reason exit_code command_exit_code usage") <
             0 ||
-        check_changes(record, story) < 0)
-        return -1;
-    const json_t *vm = json_object_get(record->json, "vm");
-    bool was_lost = !json_object_get(story->end, "output"); /* perhaps between the event and the record */
-    if (((vm || !was_lost) && check_fields(story->vm, record->json, "accelerator") < 0) ||
-        (record_has_changeset(record) && !was_lost && check_fields(story->losses, vm, "losses") < 0))
+        check_changes(record, story) < 0 || check_guest(record, story) < 0)
         return -1;
     const json_t *output = json_object_get(story->end, "output"); /* a lost run has none */
     FOR_EACH (file, files)

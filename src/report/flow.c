@@ -96,6 +96,18 @@ static void add_run_name(struct buf *out, const struct sections *sections, const
         html(out, " <span class=\"tag bad\">not verified</span>");
 }
 
+static void add_run_names(struct buf *out, const struct sections *sections, const json_t *ids,
+                          const char *part)
+{
+    size_t count = json_array_size(ids);
+    for (size_t i = 0; i < MIN(count, MOST_SECTIONS); i++) {
+        html(out, "%s", i ? ", " : "");
+        add_run_name(out, sections, json_string_value(json_array_get(ids, i)), part);
+    }
+    if (count > MOST_SECTIONS)
+        html(out, " <em class=\"cut\">%zu more left out</em>", count - MOST_SECTIONS);
+}
+
 static void close_table(struct buf *out, size_t rows)
 {
     html(out, "</table>\n");
@@ -132,12 +144,7 @@ static void add_pending(struct page *page, const json_t *flow, const struct sect
         return;
     page_open_section(page, json_get_text(flow, "id"), "pending", "Changes that wait for a human");
     html(out, "<p>A flow applies nothing. Review the changes of %zu run%s: ", count, plural(count));
-    for (size_t i = 0; i < MIN(count, MOST_SECTIONS); i++) {
-        html(out, "%s", i ? ", " : "");
-        add_run_name(out, sections, json_string_value(json_array_get(pending, i)), "changes");
-    }
-    if (count > MOST_SECTIONS)
-        html(out, " <em class=\"cut\">%zu more left out</em>", count - MOST_SECTIONS);
+    add_run_names(out, sections, pending, "changes");
     html(out, "</p></section>\n");
 }
 
@@ -198,6 +205,12 @@ static void add_stages(struct page *page, const json_t *flow, const struct secti
         }
     }
     close_table(out, rows);
+    const json_t *superseded = json_object_get(flow, "superseded");
+    if (json_array_size(superseded)) {
+        html(out, "<p class=\"dim\">From before a resumption, and in no stage now: ");
+        add_run_names(out, sections, superseded, "run");
+        html(out, "</p>\n");
+    }
     html(out, "</section>\n");
 }
 
@@ -247,9 +260,11 @@ int report_flow(struct page *page, const struct run_id *id)
     json_set_text(flow, "id", id->text); /* it goes into attributes */
     struct sections sections = {.wanted = wanted, .found = found};
     size_t index;
-    const json_t *stage;
+    const json_t *stage, *superseded;
     json_array_foreach (json_object_get(flow, "stages"), index, stage)
         choose_runs(&sections, stage);
+    json_array_foreach (json_object_get(flow, "superseded"), index, superseded)
+        want(&sections, json_string_value(superseded), false);
     /* The runs come last on the page, but what is found in them comes first. */
     add_runs(page, &sections);
     AUTO_BUF struct buf runs = page->body;

@@ -80,6 +80,7 @@ int guest_salvage(struct audit *audit)
         json_set_strv(vm, "losses", &losses);
         if (audit_append(audit, "losses", json_pack("{s:O}", "losses", json_object_get(vm, "losses"))) < 0)
             return -1;
+        record_save(record); /* nobody can find them again once the disk is gone */
     }
     if (remove_tree(record->dir, STAGE_VM) < 0)
         return fail_errno("cannot remove the guest's disk");

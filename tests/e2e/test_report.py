@@ -375,6 +375,15 @@ def test_a_flows_record_is_not_taken_on_trust(box):
     assert report(box, flow["id"]).texts("strong")[0] == "Not verified"
 
 
+def test_a_superseded_run_is_shown_and_verified(box):
+    flow = box.json("flow", "--policy", flow_policy(box, ["touch /out/item"], "false"), status=1)
+    flow_policy(box, ["touch /out/item"], "true")
+    [old] = box.json("flow", "--resume")["superseded"]
+    assert f"in no stage now: {old}" in report(box, flow["id"]).text
+    (box.run_directory([old]) / "stdout").write_text("forged\n")
+    assert report(box, flow["id"]).texts("strong")[0] == "Not verified"
+
+
 def test_a_flow_that_is_going_or_has_died_never_looks_finished(box):
     process = box.popen([box.program, "flow", "--policy", flow_policy(box, ["sleep 100"], "true")])
     flow = wait_for(lambda: box.json("ps") and box.json("flow", "--list"))[0]

@@ -75,6 +75,13 @@ def test_the_record_lists_the_devices_and_none_is_a_network_card(vm):
     assert set(listed) == {"virtio-serial-device", "virtio-blk-device", "virtio-9p-device"}
     assert "-nodefaults" in arguments and vm.events("vm")[0]["vm"]["devices"] == record["vm"]["devices"]
 
+    vm.cordon("verify")
+    path = vm.run_directory() / "record.jsonl"
+    for key, forged, words in ("devices", [], "'vm'"), ("losses", ["a file"], "'losses'"):
+        stored = json.loads(path.read_text().splitlines()[-1])
+        path.write_text(json.dumps({**stored, "vm": {**record["vm"], key: forged}}) + "\n")
+        assert words in vm.cordon("verify", status=1).stderr
+
 
 @pytest.mark.parametrize("who", ["user", "root"])
 def test_qemu_is_jailed(make_box, who):
