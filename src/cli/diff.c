@@ -90,7 +90,7 @@ static int diff(const struct arguments *arguments)
         xformat("%s%s", review.set.digest.text, selection.with_ignored ? SHOWN_WITH_IGNORED : "");
     if (is_review && state_set_shown(&state, review.project, &id, seen) < 0)
         error_print();
-    if (!is_review && !getenv("CORDON_RUN"))
+    if (!is_review && !getenv("CORDON_RUN") && isatty(STDOUT_FILENO))
         forget_another(&state, review.project, &id);
     if (argument(arguments, "json")) {
         print_json(&review, &selection);

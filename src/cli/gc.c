@@ -25,15 +25,11 @@ static int confirm_loss(const struct strv *unapplied)
     return confirm(question) < 0 ? fail_context("nothing was removed, since work would be lost") : 0;
 }
 
-/* Beside a default of 30d, a bare number reads as days. A script that gives one means seconds, as ever. */
-static int confirm_unit(const struct arguments *arguments, uint64_t age)
+/* Beside a default of 30d, a bare number reads as days. Scripts rely on its being seconds. */
+static void remark_on_unit(const char *text, uint64_t age)
 {
-    const char *text = argument(arguments, "older-than");
-    if (!text || text[strspn(text, "0123456789.")] || age == 0 || argument(arguments, "yes") ||
-        !isatty(STDIN_FILENO))
-        return 0;
-    AUTO_FREE char *question = xformat("--older-than %s means %s seconds, and not days. Go on?", text, text);
-    return confirm(question) < 0 ? fail_remedy("For days, say: --older-than %sd", text) : 0;
+    if (age && !text[strspn(text, "0123456789.")] && isatty(STDERR_FILENO))
+        say("--older-than %s means %s seconds. For days, say: --older-than %sd", text, text, text);
 }
 
 static void report(const struct gc_plan *plan, const struct arguments *arguments)
@@ -64,10 +60,11 @@ static int gc(const struct arguments *arguments)
     AUTO(gc_plan_free) struct gc_plan plan = {0};
     bool dry = argument(arguments, "dry-run") != NULL;
     uint64_t age;
-    if (units_parse(UNIT_DURATION, argument(arguments, "older-than") ?: "30d", &age) < 0)
+    const char *given = argument(arguments, "older-than") ?: "30d";
+    if (units_parse(UNIT_DURATION, given, &age) < 0)
         return fail_context("--older-than");
-    if ((!dry && confirm_unit(arguments, age) < 0) || state_open(&state) < 0 ||
-        gc_survey(&plan, &state, age, !dry) < 0)
+    remark_on_unit(given, age);
+    if (state_open(&state) < 0 || gc_survey(&plan, &state, age, !dry) < 0)
         return -1;
     if (argument(arguments, "unapplied") && plan.unapplied.count) {
         if (!dry && !argument(arguments, "yes") && confirm_loss(&plan.unapplied) < 0)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from box import tree
+from terminal import Terminal
 
 EDITS = r"""
 echo more >>README; rm old; chmod +x script; rm -r folder; mkdir -p new/deep; printf 'no newline' >new/deep/file
@@ -73,8 +74,21 @@ def test_a_glimpse_of_another_run_ends_what_a_bare_apply_would_take(user_box):
     user_box.sh("echo first >file")
     user_box.cordon("diff")
     user_box.sh("echo second >other")
-    user_box.cordon("diff", "--stat")
+    terminal = Terminal(user_box)
+    terminal.type("cordon diff --stat --no-pager\n")
+    terminal.expect("other")
+    assert terminal.status() == 0
+    terminal.close()
     assert "cordon diff" in user_box.refusal("apply") and os.listdir(user_box.project) == ["README"]
+
+
+def test_a_bare_apply_outlasts_a_script_that_reads_another_run(user_box):
+    user_box.sh("echo first >file")
+    user_box.cordon("diff")
+    user_box.sh("echo second >other")
+    user_box.json("diff")
+    user_box.cordon("apply")
+    assert sorted(os.listdir(user_box.project)) == ["README", "file"]
 
 
 def test_the_diff_does_not_change_with_the_project(box):

@@ -91,14 +91,13 @@ def test_help(user_box):
     assert user_box.cordon("--version").stdout.startswith("cordon 0.")
 
 
-def test_gc_asks_a_person_about_an_age_without_a_unit(user_box):
+def test_gc_tells_a_person_what_an_age_without_a_unit_means(user_box):
     terminal = Terminal(user_box)
     terminal.type("cordon gc --older-than 7\n")
     terminal.expect("7 seconds")
-    terminal.type("n\n")
-    assert terminal.status() == 125 and "--older-than 7d" in terminal.text()
+    assert terminal.status() == 0 and "--older-than 7d" in terminal.text()
     terminal.close()
-    user_box.cordon("gc", "--older-than", "7")
+    assert user_box.cordon("gc", "--older-than", "7").stderr == ""
 
 
 def test_explain_knows_a_secret_that_is_not_there_yet(user_box):
