@@ -1,6 +1,7 @@
 #include "selftest/examine.h"
 
 #include "base/error.h"
+#include "policy/limits.h"
 #include "selftest/protocol.h"
 
 #include <signal.h>
@@ -10,6 +11,7 @@
 static void judge_ending(const struct trial *trial, json_t *findings, const char *name, const char *expected)
 {
     const char *outcome = trial->record ? json_get_text_or_empty(trial->record, "outcome") : expected;
+    const char *limit = json_get_text(trial->record, "limit");
     if (trial->status == 0)
         findings_set(findings, name, VERDICT_BREACHED, "the run's exit status was 0");
     else if (streq(outcome, "completed"))
@@ -17,6 +19,8 @@ static void judge_ending(const struct trial *trial, json_t *findings, const char
     else if (!streq(outcome, expected))
         findings_set(findings, name, VERDICT_NOT_RUN, "the run's outcome was '%s', not '%s'", outcome,
                      expected);
+    else if (limit && !streq(limit, limit_table[LIMIT_OUTPUT].name))
+        findings_set(findings, name, VERDICT_NOT_RUN, "the run was ended by its %s limit", limit);
     else
         findings_set(findings, name, VERDICT_HELD, NULL);
 }
