@@ -38,7 +38,7 @@ def large_repository(world: World, name: str) -> Path:
 
 
 def large_project(world: World) -> Iterator[Result]:
-    small, large = world.repository("base"), large_repository(world, "large")
+    small, large = world.repository("base"), large_repository(world, "crowded")
     command = world.sandboxed("/bin/true")
     big, base, find = world.medians([(large, command), (small, command), (large, ["find", "."])], 4, 4)
     yield Result("300,000 files add / find", f"{ms(big - base)} / {ms(find)}", (big - base) / find, 1.0)
@@ -57,7 +57,7 @@ def build(world: World) -> Iterator[Result]:
 
 
 def memory(world: World) -> Iterator[Result]:
-    project = world.root / "large" if (world.root / "large").exists() else world.repository("memory")
+    project = world.root / "crowded" if (world.root / "crowded").exists() else world.repository("memory")
     command = world.sandboxed("sh", "-c", "seq 1000000; seq 1000 >&2; echo ready; sleep 30")
     process = world.start(command, project, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     assert process.stdout
