@@ -24,7 +24,7 @@ static int find_shown(struct state *state, struct run_id *id, struct buf *digest
         return 0;
     fail("no changes have been shown for %s, and without a run's name cordon takes only what you have seen",
          project.path);
-    return fail_remedy("Review them, and look at no other run in between: cordon diff");
+    return fail_remedy("Review them first, and look at no other run in between: cordon diff");
 }
 
 int open_reviewed(struct review *review, struct state *state, const struct arguments *arguments)
