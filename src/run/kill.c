@@ -98,8 +98,6 @@ static int kill_listed(const struct state *state, const struct strv *ids, enum k
     AUTO_FREE struct target *targets = xcalloc(ids->count, sizeof *targets);
     struct error trouble = {0};
     raise_descriptor_limit();
-    if (kind != KILL_NONE) /* it competes with the very processes that it is to end; only root may do this */
-        setpriority(PRIO_PROCESS, 0, -20);
     for (size_t i = 0; i < ids->count; i++) {
         targets[i] = (struct target){.id = ids->items[i], .pidfds = {-1, -1}};
         int going = fire(state, &targets[i], kind);
@@ -151,9 +149,22 @@ static int add_flows(const struct state *state, struct strv *ids, enum kill_kind
     return 0;
 }
 
+/*
+ * The killer competes with the very processes that it is to end. Only root may raise its priority. But Linux
+ * shares processors out by session, so anyone gains by leaving the one that the supervisors may be in. That
+ * fails for the leader of a process group, such as a command typed at a shell.
+ */
+static void get_ahead(void)
+{
+    setpriority(PRIO_PROCESS, 0, -20);
+    setsid();
+}
+
 int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed)
 {
     AUTO_STRV struct strv all = {0};
+    if (kind != KILL_NONE)
+        get_ahead();
     strv_add_all(&all, ids);
     int found = kind == KILL_NONE ? 0 : add_flows(state, &all, kind);
     struct error trouble = *last_error();

@@ -63,7 +63,7 @@ TAMPERING = {
     "tier": ("record.jsonl", lambda lines: [lines[-1].replace(b'"container"', b'"vm"')], "'isolation'"),
     "snapshot": ("record.jsonl", lambda lines: [lines[-1].replace(b'shot":null', b'shot":"a"')], "'snapshot'"),
     "kvm": ("record.jsonl", lambda lines: [lines[-1].replace(b'ator":null', b'ator":"kvm"')], "'accelerator'"),
-    "drift": ("record.jsonl", lambda lines: [lines[-1].replace(b'}\n', b',"drift":["a"]}\n')], "'drift'"),
+    "drift": ("record.jsonl", lambda lines: [lines[-1].replace(b"}\n", b',"drift":["a"]}\n')], "'drift'"),
     "record": ("record.jsonl", lambda lines: [lines[-1].replace(b'"failed"', b'"completed"')], "'outcome'"),
 }
 

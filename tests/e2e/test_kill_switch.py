@@ -91,6 +91,16 @@ def test_kill_all_takes_only_this_users_runs(box, make_box):
     assert bystander.poll() is None
 
 
+def test_a_scripts_kill_leaves_the_session_that_its_supervisors_share(box):
+    run = box.start("echo ready; sleep 60")
+    script = """import os, sys
+pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)
+os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+print(os.getsid(pid) == pid)"""
+    assert box.call(["python3", "-c", script, box.program, "kill", "--all"]).stdout == "Killed 1 run.\nTrue\n"
+    assert run.wait(20) == 137
+
+
 def test_kill_never_hits_a_recycled_pid(root_box):
     """In a PID namespace of its own, the test can choose the next pid."""
     program = root_box.program
