@@ -162,11 +162,12 @@ static void get_ahead(void)
 
 int kill_runs(const struct state *state, const struct strv *ids, enum kill_kind kind, struct strv *killed)
 {
+    if (kind == KILL_NONE)
+        return kill_listed(state, ids, kind, killed);
+    get_ahead();
     AUTO_STRV struct strv all = {0};
-    if (kind != KILL_NONE)
-        get_ahead();
     strv_add_all(&all, ids);
-    int found = kind == KILL_NONE ? 0 : add_flows(state, &all, kind);
+    int found = add_flows(state, &all, kind);
     struct error trouble = *last_error();
     if (kill_listed(state, &all, kind, killed) < 0)
         return -1;
