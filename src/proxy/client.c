@@ -16,6 +16,7 @@ enum {
     MOST_STEPS = 16, /* in one turn */
 };
 
+static LIST_HEAD(, client) everyone;
 static size_t clients, most_clients, held;
 
 void clients_prepare(void)
@@ -222,6 +223,7 @@ static void drop(struct client *client)
     forget_request(client, "the client hung up");
     stream_close(client->stream);
     task_end(&client->task);
+    LIST_REMOVE(client, link);
     free(client);
     clients--;
 }
@@ -264,6 +266,7 @@ static void on_connection(evutil_socket_t listener, short what, void *port)
     if (fd < 0 || clients >= most_clients)
         return;
     struct client *client = xcalloc(1, sizeof *client);
+    LIST_INSERT_HEAD(&everyone, client, link);
     clients++;
     task_start(&client->task, take_turn);
     client->stream = stream_open(fd, &client->task);
@@ -276,4 +279,10 @@ static void on_connection(evutil_socket_t listener, short what, void *port)
 void clients_listen(int listener, const struct port *port)
 {
     tasks_watch(listener, on_connection, (void *)port);
+}
+
+void clients_report_open(void)
+{
+    for (struct client *client = LIST_FIRST(&everyone); client; client = LIST_NEXT(client, link))
+        forget_request(client, "it was still open when the run ended");
 }

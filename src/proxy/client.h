@@ -21,6 +21,7 @@ enum step {
 
 struct client {
     struct task task; /* first, so that a task leads to its client */
+    LIST_ENTRY(client) link;
     struct stream *stream;
     enum step (*phase)(struct client *client);
     uint64_t since; /* the phase began, or last got somewhere */
@@ -42,6 +43,8 @@ struct client {
 void clients_prepare(void);
 /* Takes over `listener`. `port` is NULL for the proxy's own. */
 void clients_listen(int listener, const struct port *port);
+/* Before the proxy exits: reports each request that is still open, with what it has carried and spent. */
+void clients_report_open(void);
 
 enum step client_enter(struct client *client, enum step (*phase)(struct client *client));
 void client_set_work(struct client *client, void *work, void (*free_work)(void *work));

@@ -80,8 +80,10 @@ static void on_supervisor(evutil_socket_t fd, short what, void *unused)
     (void)what;
     (void)unused;
     AUTO_MESSAGE struct message message;
-    if (message_receive(fd, &message) < 0 || message.fd_count != (message.type != PROXY_VERDICT))
+    if (message_receive(fd, &message) < 0 || message.fd_count != (message.type != PROXY_VERDICT)) {
+        clients_report_open();
         _exit(0);
+    }
     bool is_forwarded = message.value >= 0 && (size_t)message.value < config.ports.count;
     if (message.type == PROXY_VERDICT)
         question_on_verdict(&message);

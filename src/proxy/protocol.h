@@ -19,7 +19,7 @@ enum {
 };
 
 enum {
-    /* To the proxy. */
+    /* To the proxy. When this direction is shut, it reports what is still open, and exits. */
     PROXY_LISTEN =
         MESSAGE_FIRST, /* value: a forwarded port's index, or PROXY_OWN_PORT; descriptor: the socket */
     PROXY_SOCKETS,     /* descriptor: a channel on which init answers JOB_SOCKET */

@@ -178,6 +178,19 @@ int gateway_react(struct gateway *gateway, struct message *message, struct traff
     return -1;
 }
 
+void gateway_dismiss(struct gateway *gateway)
+{
+    close_fd(&gateway->listener);
+    if (gateway->channel >= 0)
+        shutdown(gateway->channel, SHUT_WR);
+}
+
+bool gateway_await(const struct gateway *gateway, uint64_t deadline)
+{
+    struct pollfd watch = {.fd = gateway_fd(gateway), .events = POLLIN};
+    return watch.fd >= 0 && clock_now() < deadline && poll(&watch, 1, clock_timeout_ms(deadline)) != 0;
+}
+
 void gateway_stop(struct gateway *gateway)
 {
     close_fd(&gateway->listener);

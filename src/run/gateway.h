@@ -43,7 +43,11 @@ int gateway_fd(const struct gateway *gateway);
  * is down. If `message` is then a PROXY_QUESTION or a PROXY_WITHDRAWAL, it is for the caller to act on.
  */
 int gateway_react(struct gateway *gateway, struct message *message, struct traffic_event *event);
-/* Afterwards gateway_react yields the proxy's last reports. */
+/* Tells the proxy to carry nothing more, report what is still open, and exit. It does not wait. */
+void gateway_dismiss(struct gateway *gateway);
+/* Whether there is something for gateway_react before `deadline`. */
+bool gateway_await(const struct gateway *gateway, uint64_t deadline);
+/* Kills the proxy. Afterwards gateway_react yields the proxy's last reports. */
 void gateway_stop(struct gateway *gateway);
 
 /* What the proxy has written to the disk. */

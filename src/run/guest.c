@@ -6,7 +6,6 @@
 #include "run/run.h"
 #include "workspace/stage.h"
 
-#include <signal.h>
 #include <sys/param.h>
 
 /* The bridge keeps a shorter one. */
@@ -235,8 +234,6 @@ bool guest_finish(struct run *run)
     if (is_urgent || !run->guest.is_up || message_send(run->container.channel, VM_FINISH, 0) < 0)
         return false;
     run->guest.finish_by = clock_now() + FINISH_PATIENCE;
-    if (run->gateway.proxy.pid)
-        pidfd_signal(run->gateway.proxy.pidfd, SIGKILL);
-    close_fd(&run->gateway.listener);
+    gateway_dismiss(&run->gateway);
     return true;
 }

@@ -9,6 +9,9 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
+/* For the proxy to report what was open when the run ended. */
+#define PROXY_PATIENCE (2 * SECOND)
+
 void run_publish_usage(const struct run *run)
 {
     struct note_progress progress = {.audit = run->audit.head};
@@ -130,14 +133,25 @@ static int finish_record(struct run *run)
     return settle_changes(&run->audit);
 }
 
+/* The kill switch waits for no report. */
+static void stop_proxy(struct run *run)
+{
+    bool is_switched_off = run->ending.outcome == OUTCOME_KILLED && run->ending.status == 128 + SIGKILL;
+    uint64_t deadline = clock_now() + PROXY_PATIENCE;
+    gateway_dismiss(&run->gateway);
+    while (!is_switched_off && gateway_await(&run->gateway, deadline))
+        run_hear_proxy(run, 1);
+    gateway_stop(&run->gateway);
+    run_hear_proxy(run, SIZE_MAX);
+}
+
 static void stop_everything(struct run *run)
 {
     /* When init has reported, all else is dead, and its own slow exit can overlap with the rest. */
     if (run->command_status < 0)
         container_destroy(&run->container);
     close_fd(&run->exec_listener);
-    gateway_stop(&run->gateway);
-    run_hear_proxy(run, SIZE_MAX); /* the command may have exited 0 just after a limit refused it */
+    stop_proxy(run); /* the command may have exited 0 just after a limit refused it */
     run_heed_proxy(run, true);
     referee_stop(run);
     if (run->console_is_open)

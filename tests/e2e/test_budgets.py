@@ -102,6 +102,8 @@ def test_an_aborted_stream_is_charged(box, provider, api, ending):
     over.set()
     tokens = box.json("show")["usage"]["tokens"]
     assert tokens == 320 if ending == "finishes" else 2000 < tokens < 2500
+    (reply,) = box.events("reply")
+    assert (reply["input_tokens"] + reply["output_tokens"], reply["estimated"]) == (tokens, ending != "finishes")
 
 
 def test_a_providers_error_costs_nothing(box, provider):
