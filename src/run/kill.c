@@ -150,9 +150,9 @@ static int add_flows(const struct state *state, struct strv *ids, enum kill_kind
 }
 
 /*
- * The killer competes with the very processes that it is to end. Only root may raise its priority. But Linux
- * shares processors out by session, so anyone gains by leaving the one that the supervisors may be in. That
- * fails for the leader of a process group, such as a command typed at a shell.
+ * The killer competes with the very processes that it is to end. Only root may raise its priority. But where
+ * Linux shares processors out by session, anyone gains by leaving the one that the supervisors may be in.
+ * That fails for the leader of a process group, such as a command typed at a shell.
  */
 static void get_ahead(void)
 {
