@@ -2,6 +2,7 @@
 
 #include "proxy/config.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -81,6 +82,9 @@ enum progress action_take_place(struct action *action, struct task *task)
 
 int action_begin(struct action *action)
 {
+    /* The event loop may have been too busy to notice. */
+    if (poll(&(struct pollfd){.fd = PROXY_CHANNEL_FD, .events = POLLRDHUP}, 1, 0) != 0)
+        return fail("the run has ended");
     if (why_closed || requests == config.limits.of[LIMIT_REQUESTS])
         return account_reach_limit(LIMIT_REQUESTS, NULL);
     requests++;

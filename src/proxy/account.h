@@ -31,7 +31,8 @@ uint64_t account_upload_room(void);
 /* Waits for a place, first come first served. */
 enum progress action_take_place(struct action *action, struct task *task);
 void action_give_up_place(struct action *action);
-/* These two fail at a limit. Each comes before what it counts goes out. */
+/* These two fail at a limit, and the first once the run has ended. Each comes before what it counts goes out.
+ */
 int action_begin(struct action *action);
 int action_upload(struct action *action, size_t bytes);
 void action_download(struct action *action, size_t bytes);

@@ -283,6 +283,9 @@ void clients_listen(int listener, const struct port *port)
 
 void clients_report_open(void)
 {
-    for (struct client *client = LIST_FIRST(&everyone); client; client = LIST_NEXT(client, link))
-        forget_request(client, "it was still open when the run ended");
+    /* No question is withdrawn, since that would say that the agent gave up. */
+    for (struct client *client = LIST_FIRST(&everyone); client; client = LIST_NEXT(client, link)) {
+        client_set_work(client, NULL, NULL);
+        action_end(&client->action, "it was still open when the run ended");
+    }
 }

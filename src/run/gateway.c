@@ -11,6 +11,9 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 
+/* For a dismissed proxy to report what was open. */
+#define REPORT_PATIENCE (2 * SECOND)
+
 int gateway_fd(const struct gateway *gateway)
 {
     return gateway->channel >= 0 ? gateway->channel : gateway->listener;
@@ -181,12 +184,14 @@ int gateway_react(struct gateway *gateway, struct message *message, struct traff
 void gateway_dismiss(struct gateway *gateway)
 {
     close_fd(&gateway->listener);
+    gateway->gone_by = gateway->gone_by ?: clock_now() + REPORT_PATIENCE;
     if (gateway->channel >= 0)
         shutdown(gateway->channel, SHUT_WR);
 }
 
-bool gateway_await(const struct gateway *gateway, uint64_t deadline)
+bool gateway_await(const struct gateway *gateway)
 {
+    uint64_t deadline = gateway->gone_by;
     struct pollfd watch = {.fd = gateway_fd(gateway), .events = POLLIN};
     return watch.fd >= 0 && clock_now() < deadline && poll(&watch, 1, clock_timeout_ms(deadline)) != 0;
 }

@@ -16,8 +16,9 @@ struct gateway {
     const struct proxy_gauges *gauges;
     struct tally tally;
     uint64_t active_at;
-    int directory;  /* the run's, and the caller's */
-    int transcript; /* -1 until the sandbox first connects */
+    uint64_t gone_by; /* once the proxy is dismissed: when it is to be killed */
+    int directory;    /* the run's, and the caller's */
+    int transcript;   /* -1 until the sandbox first connects */
 
     enum limit reached; /* LIMIT_COUNT until the proxy reports one */
     bool has_given_up;
@@ -43,10 +44,10 @@ int gateway_fd(const struct gateway *gateway);
  * is down. If `message` is then a PROXY_QUESTION or a PROXY_WITHDRAWAL, it is for the caller to act on.
  */
 int gateway_react(struct gateway *gateway, struct message *message, struct traffic_event *event);
-/* Tells the proxy to carry nothing more, report what is still open, and exit. It does not wait. */
+/* Tells the proxy to begin nothing more, report what is still open, and exit. It does not wait. */
 void gateway_dismiss(struct gateway *gateway);
-/* Whether there is something for gateway_react before `deadline`. */
-bool gateway_await(const struct gateway *gateway, uint64_t deadline);
+/* Then: whether there is something for gateway_react before `gone_by`. */
+bool gateway_await(const struct gateway *gateway);
 /* Kills the proxy. Afterwards gateway_react yields the proxy's last reports. */
 void gateway_stop(struct gateway *gateway);
 

@@ -9,9 +9,6 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-/* For the proxy to report what was open when the run ended. */
-#define PROXY_PATIENCE (2 * SECOND)
-
 void run_publish_usage(const struct run *run)
 {
     struct note_progress progress = {.audit = run->audit.head};
@@ -137,9 +134,8 @@ static int finish_record(struct run *run)
 static void stop_proxy(struct run *run)
 {
     bool is_switched_off = run->ending.outcome == OUTCOME_KILLED && run->ending.status == 128 + SIGKILL;
-    uint64_t deadline = clock_now() + PROXY_PATIENCE;
     gateway_dismiss(&run->gateway);
-    while (!is_switched_off && gateway_await(&run->gateway, deadline))
+    while (!is_switched_off && gateway_await(&run->gateway))
         run_hear_proxy(run, 1);
     gateway_stop(&run->gateway);
     run_hear_proxy(run, SIZE_MAX);

@@ -233,6 +233,8 @@ static void measure(struct loop *loop)
     if (run->guest.finish_by && run->container.init.pid &&
         (now > run->guest.finish_by || disk_free_space(run->record.dir) < meter->disk.reserve))
         pidfd_signal(run->container.init.pidfd, SIGKILL);
+    if (run->gateway.gone_by && now > run->gateway.gone_by && run->gateway.proxy.pid)
+        pidfd_signal(run->gateway.proxy.pidfd, SIGKILL);
     if (!loop->sandbox_is_over)
         meter_count(meter, LIMIT_WALL_TIME, now - run->started);
     meter_count(meter, LIMIT_OUTPUT, MIN(run->console.account.bytes, run->limits.of[LIMIT_OUTPUT]));

@@ -103,7 +103,7 @@ int downloads_take(const struct state *state, int spool, json_t *list)
     struct intake intake = {.cache = cache, .list = list};
     struct spool_frame frame;
     int result = cache < 0 ? -1 : 0;
-    /* The proxy was killed, so the last frame may be cut short. Nothing in that one reached the sandbox. */
+    /* If the proxy was killed, the last frame may be cut short. Nothing in that one reached the sandbox. */
     for (uint64_t at = 0; result == 0 && read_exactly_at(spool, &frame, sizeof frame, at) == 0;
          at += sizeof frame + frame.length) {
         if (frame.length > LONGEST_FRAME)

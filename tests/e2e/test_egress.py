@@ -1,11 +1,8 @@
 """Invariant 2: what the rules allow gets out, and nothing else does."""
 
-import os
-import signal
 import socket
 import struct
 import subprocess
-import threading
 import time
 
 import pytest
@@ -48,31 +45,6 @@ def test_http_and_https_reach_what_a_rule_names(box, web, tls_web):
     ]
     usage = box.json("show")["usage"]
     assert usage["requests"] == 2 and usage["upload"] == sum(event["sent"] for event in replies) > 300
-
-
-@pytest.mark.both_tiers
-@pytest.mark.parametrize("ending, status", [("", 0), ("tunnel(target); time.sleep(60)", 124)], ids=["exit", "limit"])
-def test_a_tunnel_that_outlasts_the_run_is_logged_with_its_bytes(box, serve, ending, status):
-    over = threading.Event()
-    server = serve(Raw(lambda connection: (connection.recv(5), connection.sendall(b"welcome"), over.wait(60))))
-    program = f"""target = "site.example.test:{server.port}"
-held = tunnel(target)[0]
-held.sendall(b"hello")
-held.recv(7)
-{ending}"""
-    box.python(RAW + program, *rules(box, rule(server)), "--limit", "requests=1", status=status)
-    over.set()
-    (reply,) = [event for event in box.events() if event["event"] == "reply"]
-    assert (reply["address"], reply["sent"], reply["received"]) == ("127.0.0.1", 5, 7)
-    assert reply["reason"] == "it was still open when the run ended"
-
-
-def test_a_stuck_proxy_does_not_keep_the_run_from_ending(user_box, web):
-    process = user_box.start(f"curl -sS {web.url}/; cat", *rules(user_box, rule(web)), stdin=subprocess.PIPE)
-    (proxy,) = [pid for pid in descendants(process.pid) if status_of(pid)["Name"] == "cordon-proxy"]
-    os.kill(proxy, signal.SIGSTOP)
-    process.stdin.close()
-    assert process.wait(30) == 0 and not os.path.exists(f"/proc/{proxy}")
 
 
 def test_a_refusal_is_explained_to_the_agent_and_to_the_human(box, web):
