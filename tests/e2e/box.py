@@ -1,5 +1,6 @@
 """One user's scratch world: a home, a state directory and a project, and cordon run there with a clean environment."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -50,6 +51,15 @@ def descendants(pid):
     for known in found:
         found += [child for child, parent in parents.items() if parent == known]
     return found[1:]
+
+
+def proxy_of(pid):
+    """A supervisor's proxy. Its other descendants may come and go meanwhile."""
+    for child in descendants(pid):
+        with contextlib.suppress(OSError):
+            if status_of(child)["Name"] == "cordon-proxy":
+                return child
+    raise AssertionError("there is no proxy")
 
 
 def tree(root, skip=(".git",)):

@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from box import descendants, status_of
+from box import proxy_of, status_of
 from servers import NameServer, Raw, Web, echo, spare_address
 
 RAW = """
@@ -199,7 +199,7 @@ sys.stdin.read()"""
     command = [user_box.program, "run", *rules(user_box, rule(web)), "python3", "-c", RAW + program]
     process = user_box.popen(command, stdin=subprocess.PIPE)
     assert [process.stdout.readline().split()[1] for _ in range(3)] == ["503", "408", "200"]
-    (proxy,) = [status for status in map(status_of, descendants(process.pid)) if status["Name"] == "cordon-proxy"]
+    proxy = status_of(proxy_of(process.pid))
     sanitized = int(proxy["VmSize"].split()[0]) > 1 << 30
     assert int(proxy["VmHWM"].split()[0]) < (700_000 if sanitized else 150_000)
 

@@ -8,7 +8,7 @@ import subprocess
 import threading
 
 import pytest
-from box import KEY, descendants, status_of, tree
+from box import KEY, descendants, proxy_of, status_of, tree
 from scripted_model import ScriptedModel, Step
 
 CLIENT = """
@@ -135,7 +135,7 @@ def test_the_proxy_is_a_confined_process(box, model):
     assert len(descendants(process.pid)) == 2  # not until it is needed
 
     process = start(box, "show(); import time; time.sleep(60)")
-    (proxy,) = [pid for pid in descendants(process.pid) if status_of(pid)["Name"] == "cordon-proxy"]
+    proxy = proxy_of(process.pid)
     status = status_of(proxy)
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapEff"], 16)) == ("2", "1", 0)
     assert "0" not in status["Uid"].split()

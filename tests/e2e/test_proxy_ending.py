@@ -8,7 +8,7 @@ import subprocess
 import threading
 
 import pytest
-from box import descendants, status_of, wait_for
+from box import proxy_of, status_of, wait_for
 from servers import Raw
 from test_egress import RAW, rule, rules
 
@@ -16,7 +16,7 @@ SYS_PIDFD_GETFD, PROXY_CHANNEL_FD = 438, 3
 
 
 def freeze_proxy(run):
-    (proxy,) = [pid for pid in descendants(run.pid) if status_of(pid)["Name"] == "cordon-proxy"]
+    proxy = proxy_of(run.pid)
     os.kill(proxy, signal.SIGSTOP)
     wait_for(lambda: status_of(proxy)["State"].startswith("T"))
     return proxy
