@@ -33,7 +33,8 @@ void buf_add(struct buf *buf, const void *bytes, size_t length)
     if (length == 0)
         return;
     memcpy(buf_reserve(buf, length), bytes, length);
-    buf_resize(buf, buf->length + length);
+    buf->length += length;
+    buf->data[buf->length] = '\0';
 }
 
 void buf_putc(struct buf *buf, char byte)

@@ -35,11 +35,15 @@ void clock_sleep(uint64_t duration)
     nanosleep(&(struct timespec){(time_t)(duration / SECOND), (long)(duration % SECOND)}, NULL);
 }
 
+static bool is_leap(unsigned year)
+{
+    return year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+}
+
 static unsigned days_in_month(unsigned year, unsigned month)
 {
     static const unsigned char days[] = {31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31};
-    bool leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
-    return month == 1 && leap ? 29 : days[month];
+    return month == 1 && is_leap(year) ? 29 : days[month];
 }
 
 struct timestamp clock_format(uint64_t wall)
@@ -47,11 +51,10 @@ struct timestamp clock_format(uint64_t wall)
     /* By hand, because gmtime loads the local time zone first. */
     unsigned day = (unsigned)(wall / SECOND / 86400), second = (unsigned)(wall / SECOND % 86400);
     unsigned year = 1970, month = 0;
-    while (day >= days_in_month(year, month)) {
+    for (; day >= 365U + is_leap(year); year++)
+        day -= 365U + is_leap(year);
+    for (; month < 11 && day >= days_in_month(year, month); month++)
         day -= days_in_month(year, month);
-        month = (month + 1) % 12;
-        year += month == 0;
-    }
     struct timestamp stamp;
     snprintf(stamp.text, sizeof stamp.text, "%u-%02u-%02uT%02u:%02u:%02u.%03uZ", year, month + 1, day + 1,
              second / 3600, second / 60 % 60, second % 60, (unsigned)(wall % SECOND / MILLISECOND));

@@ -28,7 +28,7 @@ bool utf8_valid(const char *bytes, size_t length)
 {
     uint32_t ignored;
     for (size_t at = 0, size; at < length; at += size) {
-        size = utf8_decode(bytes + at, length - at, &ignored);
+        size = (unsigned char)bytes[at] < 0x80 ? 1 : utf8_decode(bytes + at, length - at, &ignored);
         if (size == 0)
             return false;
     }

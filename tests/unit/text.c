@@ -47,7 +47,7 @@ TEST(paths_are_compared_by_whole_names)
 
 TEST(dates_agree_with_the_c_library)
 {
-    for (time_t time = 0; time < 5000000000; time += 7654321) {
+    for (time_t time = 0; time < 5000000000; time += 86399) {
         char expected[40];
         strftime(expected, sizeof expected, "%FT%T.005Z", gmtime(&time));
         assert_string_equal(clock_format((uint64_t)time * SECOND + 5 * MILLISECOND).text, expected);
