@@ -198,7 +198,6 @@ bool gateway_await(const struct gateway *gateway)
 
 void gateway_stop(struct gateway *gateway)
 {
-    close_fd(&gateway->listener);
     close_fd(&gateway->sockets);
     process_kill_and_wait(&gateway->proxy);
 }

@@ -48,7 +48,7 @@ int gateway_react(struct gateway *gateway, struct message *message, struct traff
 void gateway_dismiss(struct gateway *gateway);
 /* Then: whether there is something for gateway_react before `gone_by`. */
 bool gateway_await(const struct gateway *gateway);
-/* Kills the proxy. Afterwards gateway_react yields the proxy's last reports. */
+/* Kills the dismissed proxy. Afterwards gateway_react yields its last reports. */
 void gateway_stop(struct gateway *gateway);
 
 /* What the proxy has written to the disk. */
