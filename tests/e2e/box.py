@@ -53,13 +53,20 @@ def descendants(pid):
     return found[1:]
 
 
-def proxy_of(pid):
-    """A supervisor's proxy. Its other descendants may come and go meanwhile."""
+def descendants_named(pid, prefix):
+    """Other descendants may come and go meanwhile."""
+    found = []
     for child in descendants(pid):
         with contextlib.suppress(OSError):
-            if status_of(child)["Name"] == "cordon-proxy":
-                return child
-    raise AssertionError("there is no proxy")
+            if status_of(child)["Name"].startswith(prefix):
+                found.append(child)
+    return found
+
+
+def proxy_of(pid):
+    (proxy,) = descendants_named(pid, "cordon-proxy")
+    assert status_of(proxy)["Name"] == "cordon-proxy"
+    return proxy
 
 
 def tree(root, skip=(".git",)):

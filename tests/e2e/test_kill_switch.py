@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from box import descendants, is_alive, status_of, wait_for
+from box import descendants, is_alive, proxy_of, status_of, wait_for
 
 CONNECT = "curl -s $ANTHROPIC_BASE_URL >/dev/null"
 
@@ -38,7 +38,7 @@ def test_kill_needs_no_supervisor(box, model):
         f"{CONNECT}; echo x >file; {box.flush}; echo ready; sleep 60", "--model", "anthropic", "--name", "job"
     )
     inside = descendants(process.pid)
-    assert "cordon-proxy" in [status_of(pid)["Name"] for pid in inside]
+    assert proxy_of(process.pid) in inside
     process.send_signal(signal.SIGSTOP)
     box.write("cordon.yaml", "{ this is not a policy")
     box.cordon("kill", "job")

@@ -52,7 +52,7 @@ held.recv(7)
 {ending}"""
     box.python(RAW + program, *rules(box, rule(server)), "--limit", "requests=1", status=status)
     over.set()
-    (reply,) = [event for event in box.events() if event["event"] == "reply"]
+    (reply,) = box.events("reply")
     assert (reply["address"], reply["sent"], reply["received"]) == ("127.0.0.1", 5, 7)
     assert reply["reason"] == "it was still open when the run ended"
 

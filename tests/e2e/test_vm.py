@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from box import KEY, descendants, is_alive, status_of, tree
+from box import KEY, descendants_named, is_alive, status_of, tree
 from pinning import describe, lock
 from scripted_model import ScriptedModel, Step, tool_results
 
@@ -37,7 +37,7 @@ def without_kvm(vm):
 
 
 def qemu_of(process):
-    return next(pid for pid in descendants(process.pid) if status_of(pid)["Name"].startswith("qemu"))
+    return descendants_named(process.pid, "qemu")[0]
 
 
 def assert_survived(box, outcome):
