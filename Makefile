@@ -8,7 +8,7 @@ BUILD =
 C_FILES = $(shell find src tests -name '*.[ch]')
 PYTHON_SCRIPTS = scripts/check-layers scripts/count-audited-lines scripts/update-prices
 SHELL_FILES = .ci/run $(filter-out $(PYTHON_SCRIPTS),$(wildcard scripts/* src/*/*/*.sh data/debian-* debian/cordon.p*)) completion/cordon.bash examples/ci/run-agent
-PYTHON_SOURCE = bench examples man $(PYTHON_SCRIPTS)
+PYTHON_SOURCE = bench examples man python $(PYTHON_SCRIPTS)
 
 .PHONY: all deps install uninstall deb demo demo-flow test test-all test-patience fuzz lint format bench clean
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import bounds
+import calls
 import egress
 import gate
 import gateway
@@ -17,6 +18,7 @@ from harness import ORDINARY_ID, World
 
 BENCHMARKS = [startup.start, startup.copy_start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [pinned.snapshot_start, pinned.snapshot_sharing, machine.vm_start, machine.vm_memory, machine.vm_many]
+BENCHMARKS += [calls.harness_commands, calls.harness_files, calls.harness_idle]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 BENCHMARKS += [egress.tunnel, egress.download, egress.small_request, egress.streams]
 BENCHMARKS += [

@@ -137,7 +137,8 @@ class ScriptedModel(ThreadingHTTPServer):
         return self.script
 
     def answer(self, handler: Handler, request: Request) -> None:
-        if request.headers.get("x-api-key") != self.key:
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if request.headers.get("x-api-key", bearer) != self.key:
             error = {"type": "authentication_error", "message": "invalid x-api-key"}
             handler.send(401, json.dumps({"type": "error", "error": error}).encode())
         elif "count_tokens" in request.path:

@@ -60,7 +60,8 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
         int used = 1;
         if (options_ended || (*argv)[0] != '-' || (*argv)[1] == '\0') {
             strv_add(&arguments->operands, *argv);
-            options_ended |= command->max_operands == SIZE_MAX;
+            options_ended |=
+                command->max_operands == SIZE_MAX && arguments->operands.count >= command->min_operands;
         } else if (streq(*argv, "--")) {
             options_ended = true;
         } else if (streq(*argv, "--help") || streq(*argv, "-h")) {
@@ -190,4 +191,18 @@ void print_visible(const char *text)
     AUTO_BUF struct buf visible = {0};
     text_add_visible(&visible, text, strlen(text), 0);
     fputs(buf_text(&visible), stdout);
+}
+
+void say_paths(const char *what, const struct strv *paths)
+{
+    enum {
+        MAX_SHOWN = 10
+    };
+    AUTO_BUF struct buf list = {0};
+    for (size_t i = 0; i < paths->count && i < MAX_SHOWN; i++) {
+        buf_putc(&list, ' ');
+        text_add_shell_word(&list, paths->items[i]);
+    }
+    if (paths->count)
+        say("%s:%s%s", what, list.data, paths->count > MAX_SHOWN ? " ..." : "");
 }

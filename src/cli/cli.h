@@ -46,7 +46,7 @@ struct command {
     const char *operands; /* for help */
     const char *summary;
     const struct option_row *options;
-    size_t min_operands, max_operands; /* with SIZE_MAX, options end at the first operand */
+    size_t min_operands, max_operands; /* with SIZE_MAX, options end at the last operand that is required */
     /* Returns the exit status, or -1. */
     int (*run)(const struct arguments *arguments);
     const struct example *examples;
@@ -57,7 +57,8 @@ extern const struct command command_run, command_ps, command_show, command_diff,
     command_unhalt, command_gc, command_init, command_trust, command_explain, command_out, command_sync,
     command_approvals, command_approve, command_deny, command_publish, command_lint, command_prepare,
     command_snapshots, command_selftest, command_report, command_flow, command_allow, command_revoke,
-    command_attach, command_top, command_reproduce, command_findings, command_check;
+    command_attach, command_top, command_reproduce, command_findings, command_check, command_create,
+    command_close, command_wait, command_cp, command_mcp;
 
 /* Returns 1 if help was asked for. */
 int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv);
@@ -83,6 +84,10 @@ int for_run_or_flow(const struct arguments *arguments, int (*command)(const stru
                     enum flow_runs which);
 /* Finds the project, refuses one that no run could use, and opens the state. */
 int open_project(struct project *project, struct state *state);
+/* Ends a sandbox from `create`, and returns the status that it ended with. */
+int close_run(const struct arguments *arguments, const struct state *state, const struct run_id *id);
+/* Says "what: PATH..." on stderr, with the first few paths; nothing if there are none. */
+void say_paths(const char *what, const struct strv *paths);
 /* Asks on the terminal, and fails unless the answer is yes. */
 int confirm(const char *question);
 /* Prints text that may come from a sandbox, with control characters spelled out. */

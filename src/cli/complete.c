@@ -31,7 +31,8 @@ static void take_word(struct parse_state *parsed, const struct command *command,
         /* The word is its value. */
     } else if (parsed->options_ended || word[0] != '-' || word[1] == '\0') {
         strv_add(&parsed->given.operands, word);
-        parsed->options_ended |= command->max_operands == SIZE_MAX;
+        parsed->options_ended |=
+            command->max_operands == SIZE_MAX && parsed->given.operands.count >= command->min_operands;
     } else if (streq(word, "--")) {
         parsed->options_ended = true;
     } else {

@@ -9,6 +9,7 @@
 static const struct option_row options[] = {
     {"stat", NULL, "Print only how many lines each file gains and loses", false},
     SELECTION_OPTIONS,
+    {"peek", NULL, "Do not count this as your review, as when a program or a model reads it", false},
     {"no-pager", NULL, "Do not use $CORDON_PAGER, $PAGER or less", false},
     {"json", NULL, "List the changes as JSON, without their contents", false},
     OPTIONS_END,
@@ -85,8 +86,9 @@ static int diff(const struct arguments *arguments)
     struct run_id id;
     AUTO_SELECTION struct selection selection = {.with_flagged = true};
     /* It counts as a review only if it shows the whole patch, and is not run by a hook. */
-    bool is_in_hook = getenv("CORDON_RUN"),
-         is_glance = argument(arguments, "stat") || argument(arguments, "path");
+    bool is_in_hook = getenv("CORDON_RUN"), is_unseen = is_in_hook || argument(arguments, "peek"),
+         is_glance =
+             argument(arguments, "stat") || argument(arguments, "path") || argument(arguments, "peek");
     bool is_review = !is_glance && !argument(arguments, "json") && !is_in_hook;
     if (find_run(arguments, &state, &id) < 0 ||
         review_open(&review, &state, &id,
@@ -98,7 +100,7 @@ static int diff(const struct arguments *arguments)
     /* Looking changes nothing, so it is allowed even when it cannot be logged. */
     if (review_log(&review, "diff", json_object()) < 0)
         error_print();
-    if (!is_in_hook && !(is_glance && review.is_checkpoint) && shown_store(&review, is_review) < 0)
+    if (!is_unseen && !(is_glance && review.is_checkpoint) && shown_store(&review, is_review) < 0)
         error_print();
     /* A pager may hold the output for hours, and the changeset's files are open by now. */
     record_unlock(&review.record);

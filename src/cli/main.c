@@ -8,7 +8,7 @@
 
 #include <stdio.h>
 
-#define MAX_GROUP_COMMANDS 8
+#define MAX_GROUP_COMMANDS 9
 
 /* Every command, under its heading in --help. The manual page and completion list them in this order too,
  * and docs/usage.md has the same groups. */
@@ -16,7 +16,9 @@ static const struct command_group {
     const char *heading;
     const struct command *commands[MAX_GROUP_COMMANDS]; /* unused places are NULL */
 } groups[] = {
-    {"Run an agent", {&command_run, &command_attach, &command_exec, &command_sync, &command_flow}},
+    {"Run an agent",
+     {&command_run, &command_attach, &command_exec, &command_sync, &command_wait, &command_flow}},
+    {"Serve a harness outside", {&command_create, &command_cp, &command_close, &command_mcp}},
     {"Review and take its work",
      {&command_diff, &command_check, &command_apply, &command_publish, &command_discard, &command_out}},
     {"Prove a bug", {&command_reproduce, &command_findings}},
@@ -25,9 +27,9 @@ static const struct command_group {
     {"Approve or stop",
      {&command_approvals, &command_approve, &command_deny, &command_allow, &command_revoke, &command_kill,
       &command_halt, &command_unhalt}},
-    {"Set up a project",
-     {&command_init, &command_trust, &command_explain, &command_lint, &command_prepare, &command_snapshots}},
-    {"Check and clean this host", {&command_doctor, &command_selftest, &command_gc}},
+    {"Set up a project, and check this host",
+     {&command_init, &command_trust, &command_explain, &command_lint, &command_prepare, &command_snapshots,
+      &command_doctor, &command_selftest, &command_gc}},
 };
 
 struct command_list {

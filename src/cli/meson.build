@@ -8,6 +8,8 @@ sources = files(
   'check.c',
   'complete.c',
   'completions.c',
+  'cp.c',
+  'create.c',
   'describe.c',
   'diff.c',
   'discard.c',
@@ -23,6 +25,7 @@ sources = files(
   'kill.c',
   'lint.c',
   'log.c',
+  'mcp.c',
   'out.c',
   'pager.c',
   'policy_options.c',
@@ -40,4 +43,5 @@ sources = files(
   'transcript.c',
   'trust.c',
   'verify.c',
+  'wait.c',
 )

@@ -5,10 +5,6 @@
 
 #include <stdio.h>
 
-enum {
-    MAX_PATHS_SHOWN = 10
-};
-
 static const struct option_row options[] = {OPTION_JSON, OPTIONS_END};
 
 static void report(const struct arguments *arguments, const char *run, const char *outcome,
@@ -25,17 +21,7 @@ static void report(const struct arguments *arguments, const char *run, const cha
         json_print(json);
         return;
     }
-    const struct strv named = {copy->left_out.items, copy->left_out.count < MAX_PATHS_SHOWN
-                                                         ? copy->left_out.count
-                                                         : MAX_PATHS_SHOWN};
-    AUTO_BUF struct buf list = {0};
-    for (size_t i = 0; i < named.count; i++) {
-        buf_putc(&list, ' ');
-        text_add_shell_word(&list, named.items[i]);
-    }
-    if (named.count)
-        say("left out, as links, special files, git's own files or too deep:%s%s", list.data,
-            named.count < copy->left_out.count ? " ..." : "");
+    say_paths("left out, as links, special files, git's own files or too deep", &copy->left_out);
     printf("Copied %ju file%s from run %s.\n", (uintmax_t)copy->files, plural(copy->files), run);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/policy_options.h"
+#include "cli/run.h"
 
 #include "common/base/fd.h"
 #include "common/base/path.h"
@@ -15,20 +15,9 @@
 #include <signal.h>
 
 static const struct option_row options[] = {
-    POLICY_OPTIONS,
-    {"name", "NAME", "Name the run", false},
-    {"agent", "NAME", "Set the sandbox up for this agent, which the command will start", false},
-    {"from", "RUN", "Go on from that run's changes, home and /out", false},
-    {"input", "RUN", "Show that run's /out under /in, read-only", true},
-    {"finding", "FINDING", "Show that finding under /in; the changes pass the gate only if they fix it",
-     true},
-    {"current-files", NULL, "Run the project as it is now on the pinned environment, whatever has drifted",
-     false},
-    {"sync", NULL, "Merge your edits and commits into the sandbox as you save them", false},
+    RUN_OPTIONS,
     {"detach", NULL, "Run in the background, and print the run's id", false},
     {"tty", NULL, "Give it a terminal that you can leave with Ctrl-\\, and return to with attach", false},
-    {"record", "FILE", "Write the run's record there at the end", false},
-    {"quiet", NULL, "Print no banner, and no summary unless the run is cut short", false},
     OPTIONS_END,
 };
 
@@ -46,8 +35,6 @@ static void remember_flags(struct strv *flags, const struct arguments *arguments
     }
 }
 
-static struct sandbox_spec spec; /* the run refers to it until the process exits */
-
 /* A run must not start from half of another's changes. */
 static int recover_project(const char *project)
 {
@@ -56,12 +43,12 @@ static int recover_project(const char *project)
     return state.fd < 0 ? 0 : apply_recover(&state, project);
 }
 
-static int add_findings(const struct arguments *arguments)
+static int add_findings(struct sandbox_spec *spec, const struct arguments *arguments)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
-    const struct finding_store findings = {&state, spec.project.path};
-    struct role *role = &spec.policy.role;
-    if (state_open(&state) < 0 || targets_complete(&spec.policy, &state, spec.project.path) < 0)
+    const struct finding_store findings = {&state, spec->project.path};
+    struct role *role = &spec->policy.role;
+    if (state_open(&state) < 0 || targets_complete(&spec->policy, &state, spec->project.path) < 0)
         return -1;
     for (size_t i = 0; i < arguments->options.count; i += 2) {
         AUTO_STRV struct strv targets = {0};
@@ -76,44 +63,47 @@ static int add_findings(const struct arguments *arguments)
                 return -1;
         strv_add_once(&role->findings, json_get_text_or_empty(finding, "signature"));
     }
-    findings_give(&findings, &role->findings, &spec.given);
+    findings_give(&findings, &role->findings, &spec->given);
     return 0;
 }
 
-static int execute(const struct arguments *arguments, int record_file, struct run_result *result)
+static int execute(struct sandbox_spec *spec, const struct arguments *arguments, int record_file,
+                   struct run_result *result)
 {
-    spec.command = arguments->operands;
-    spec.takes_grants = true;
-    spec.keeps_conversations = true;
-    spec.agent = argument(arguments, "agent");
-    spec.name = argument(arguments, "name");
-    spec.from = argument(arguments, "from");
-    spec.quiet = argument(arguments, "quiet") != NULL;
-    spec.detach = argument(arguments, "detach") != NULL;
+    spec->command = arguments->operands;
+    spec->takes_grants = true;
+    spec->keeps_conversations = true;
+    spec->agent = argument(arguments, "agent");
+    spec->name = argument(arguments, "name");
+    spec->from = argument(arguments, "from");
+    spec->quiet = argument(arguments, "quiet") != NULL;
+    spec->detach |= argument(arguments, "detach") != NULL;
     /* In a pipeline there is no terminal to leave, and an alias with --tty must work there too. */
-    spec.has_screen = argument(arguments, "tty") && (spec.detach || attach_check_terminal() == 0);
-    if (spec.has_screen && !env_value("TERM"))
+    spec->has_screen = argument(arguments, "tty") && (spec->detach || attach_check_terminal() == 0);
+    if (spec->has_screen && !env_value("TERM"))
         setenv("TERM", "xterm-256color", 1);
-    spec.syncs = argument(arguments, "sync") != NULL;
-    remember_flags(&spec.flags, arguments);
+    spec->syncs = argument(arguments, "sync") != NULL;
+    remember_flags(&spec->flags, arguments);
     for (size_t i = 0; i < arguments->options.count; i += 2)
         if (streq(arguments->options.items[i], "input"))
-            strv_add(&spec.inputs, arguments->options.items[i + 1]);
-    if ((spec.name && index_check_name(spec.name) < 0) || project_find(&spec.project) < 0 ||
-        recover_project(spec.project.path) < 0 ||
-        policy_from_arguments(&spec.policy, arguments, spec.project.path, NULL) < 0)
+            strv_add(&spec->inputs, arguments->options.items[i + 1]);
+    if ((spec->name && index_check_name(spec->name) < 0) || project_find(&spec->project) < 0 ||
+        recover_project(spec->project.path) < 0 ||
+        policy_from_arguments(&spec->policy, arguments, spec->project.path, NULL) < 0)
         return -1;
-    if (argument(arguments, "finding") && add_findings(arguments) < 0)
+    if (argument(arguments, "finding") && add_findings(spec, arguments) < 0)
         return fail_context("--finding");
     /* A caller that waits for the end of a pipe must not wait for a run in the background. */
-    if (spec.detach || spec.has_screen) {
+    if (spec->detach || spec->has_screen) {
         unsigned kept = record_file < 0 ? STDERR_FILENO : (unsigned)record_file;
         close_range(STDERR_FILENO + 1, kept - 1, 0);
         close_range(kept + 1, ~0U, 0);
     }
-    if (snapshot_choose(&spec, argument(arguments, "current-files") != NULL) < 0)
+    if (spec->owner.pid && (spec->owner.pidfd = pidfd_of(spec->owner.pid)) < 0)
+        return fail_errno("cannot watch its owner, process %d", spec->owner.pid);
+    if (snapshot_choose(spec, argument(arguments, "current-files") != NULL) < 0)
         return -1;
-    return run_execute(&spec, result);
+    return run_execute(spec, result);
 }
 
 /* Even a refusal leaves a record there, so that a script can always read an outcome. */
@@ -130,9 +120,8 @@ static int write_record(int file, const struct record *record)
 }
 
 /* In a process of its own, since a process can supervise only one run, and publishing starts more. */
-static int publish_if_asked(const struct record *record)
+static int publish_if_asked(const struct role *role, const struct record *record)
 {
-    const struct role *role = &spec.policy.role;
     if (role->choices[CHOICE_GATE] != GATE_PROPOSE || !role->publish.is_automatic || !record ||
         !record->changeset.withheld)
         return 0; /* commits are among what is withheld */
@@ -148,7 +137,7 @@ static int publish_if_asked(const struct record *record)
     return process_wait(&child) == 0 ? 0 : STATUS_ERROR;
 }
 
-static int run(const struct arguments *arguments)
+int run_from_arguments(struct sandbox_spec *spec, const struct arguments *arguments)
 {
     /* Emptied now, so that an earlier run's record cannot pass for this one's if the supervisor dies. */
     const char *path = argument(arguments, "record");
@@ -156,13 +145,19 @@ static int run(const struct arguments *arguments)
     if (path && file < 0)
         return fail_errno("--record: cannot write %s", path);
     struct run_result result = {0};
-    int status = execute(arguments, file, &result);
+    int status = execute(spec, arguments, file, &result);
     if (path && write_record(file, result.record) < 0)
         return -1;
     /* The terminal was raw, so the script or loop around cordon has not heard of the Ctrl-C yet. */
     if (result.was_interrupted)
         kill(0, SIGINT);
-    return status ?: publish_if_asked(result.record);
+    return status ?: publish_if_asked(&spec->policy.role, result.record);
+}
+
+static int run(const struct arguments *arguments)
+{
+    static struct sandbox_spec spec;
+    return run_from_arguments(&spec, arguments);
 }
 
 static const struct example examples[] = {

@@ -10,5 +10,6 @@ feature_folders = [
   'features/selftest',
   'features/report',
   'features/top',
+  'features/mcp',
   'cli',
 ]

@@ -93,40 +93,48 @@ def programs(pytestconfig):
     return pytestconfig.shared / "programs"
 
 
+def installed(name, scratch, config):
+    """A part of what scripts/install-agents made, where the ordinary user can reach it."""
+    source = Path(config.getoption("agents"), name)
+    if not source.exists():
+        pytest.skip(f"{source} is missing: run scripts/install-agents")
+    scratch.mkdir(exist_ok=True)
+    link_or_copy(source, scratch)
+    return scratch / name
+
+
 @pytest.fixture(scope="session")
 def agents(scratch, pytestconfig):
     """The directory that has the real agents' programs."""
-    source = Path(pytestconfig.getoption("agents"), "node_modules")
-    if not source.exists():
-        pytest.skip("the agents are not installed: run scripts/install-agents")
-    (scratch / "agents").mkdir()
-    link_or_copy(source, scratch / "agents")
-    return scratch / "agents/node_modules/.bin"
+    return installed("node_modules", scratch / "agents", pytestconfig) / ".bin"
 
 
 @pytest.fixture(scope="session")
 def sdks(scratch, pytestconfig):
     """The directory that has the providers' Python packages."""
-    source = Path(pytestconfig.getoption("agents"), "sdks")
-    if not source.exists():
-        pytest.skip("the SDKs are not installed: run scripts/install-agents")
-    link_or_copy(source, scratch)
-    return scratch / "sdks"
+    return installed("sdks", scratch, pytestconfig)
 
 
 @pytest.fixture(scope="session")
 def aider(scratch, pytestconfig):
     """The directory that has it. Its own script names the place where it was installed."""
-    source = Path(pytestconfig.getoption("agents"), "aider")
-    if not source.exists():
-        pytest.skip("Aider is not installed: run scripts/install-agents")
-    link_or_copy(source, scratch)
-    program = scratch / "aider/bin/aider"
+    program = installed("aider", scratch, pytestconfig) / "bin/aider"
     body = program.read_text().split("\n", 1)[1]
     program.unlink()
     program.write_text(f"#!{program.parent}/python3\n{body}")
     program.chmod(0o755)
     return program.parent
+
+
+@pytest.fixture(scope="session")
+def harness_python(scratch, pytestconfig):
+    """A Python that has Inspect, the MCP SDK, and the package cordon, from a wheel that is built here."""
+    python = installed("harnesses", scratch, pytestconfig) / "bin/python3"
+    pip = [python, "-m", "pip", "--quiet", "--isolated", "--disable-pip-version-check", "--no-cache-dir"]
+    source = shutil.copytree(Path(__file__).parents[2] / "python", scratch / "python")
+    subprocess.run([*pip, "wheel", "--no-index", "--no-build-isolation", "-w", scratch, source], check=True, env={})
+    subprocess.run([*pip, "install", "--no-index", *scratch.glob("cordon-*.whl")], check=True, env={})
+    return python
 
 
 @pytest.fixture(scope="session")

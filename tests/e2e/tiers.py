@@ -36,7 +36,7 @@ KERNEL = Path(__file__).parents[2] / "build/kernel.deb"
 IN_A_VM = """#!/bin/sh
 case "$* " in
 *" --isolation"*) ;;
-"run "* | "prepare "*) verb=$1 && shift && set -- "$verb" --isolation vm "$@" ;;
+"run "* | "prepare "* | "create "* | "mcp "*) verb=$1 && shift && set -- "$verb" --isolation vm "$@" ;;
 esac
 exec "${0%/*}/../cordon" "$@"
 """

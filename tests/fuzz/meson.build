@@ -19,6 +19,7 @@ foreach name, parts : {
   'ignore': everything,
   'json': common,
   'kernel': helpers['archive'],
+  'mcp': everything,
   'packages': helpers['archive'],
   'policy': everything,
   'reply': helpers['proxy'],
@@ -26,6 +27,7 @@ foreach name, parts : {
   'screen': helpers['screen'],
   'scrub': everything,
   'settings': everything,
+  'tree': common,
 }
   fuzzers += executable('fuzz-' + name, name + '.c', dependencies: parts, link_args: '-fsanitize=fuzzer')
 endforeach

@@ -26,7 +26,7 @@ static int scratch_directory(void)
     return dir;
 }
 
-static void scratch_write(const char *name, const void *bytes, size_t length)
+static inline void scratch_write(const char *name, const void *bytes, size_t length)
 {
     unlinkat(scratch_directory(), name, 0);
     AUTO_CLOSE int fd = openat(scratch_directory(), name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

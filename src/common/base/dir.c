@@ -114,12 +114,17 @@ bool is_opaque(int dir)
 int make_path(const char *path, mode_t mode)
 {
     AUTO_FREE char *partial = xstrdup(path);
+    int cause = ENOENT;
     for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
-        mkdir(partial, mode); /* If this fails and it matters, the last mkdir fails too. */
+        if (mkdir(partial, mode) < 0 && errno != EEXIST && errno != ENOENT)
+            cause = errno; /* If it matters, the last mkdir fails too. */
         *slash = '/';
     }
-    return mkdir(path, mode) < 0 && errno != EEXIST ? -1 : 0;
+    if (mkdir(path, mode) == 0 || errno == EEXIST)
+        return 0;
+    errno = errno == ENOENT ? cause : errno;
+    return -1;
 }
 
 /*

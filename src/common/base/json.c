@@ -26,9 +26,8 @@ void json_set_number(json_t *object, const char *key, uint64_t value)
     json_object_set_new(object, key, json_integer(value > INT64_MAX ? INT64_MAX : (json_int_t)value));
 }
 
-static json_t *to_hex(const char *bytes)
+static json_t *to_hex(const char *bytes, size_t length)
 {
-    size_t length = strlen(bytes);
     AUTO_FREE char *hex = xcalloc(length * 2 + 1, 1);
     return json_string(sodium_bin2hex(hex, length * 2 + 1, (const unsigned char *)bytes, length));
 }
@@ -60,7 +59,26 @@ void json_set_bytes(json_t *object, const char *key, const char *bytes)
 {
     json_set_text(object, key, bytes);
     if (bytes && !utf8_valid(bytes, strlen(bytes)))
-        json_object_set_new(object, hex_key(key).text, to_hex(bytes));
+        json_object_set_new(object, hex_key(key).text, to_hex(bytes, strlen(bytes)));
+}
+
+json_t *json_data(const struct buf *data)
+{
+    AUTO_BUF struct buf text = {0};
+    if (utf8_valid(data->data ?: "", data->length))
+        return json_stringn_nocheck(data->data ?: "", data->length);
+    for (size_t at = 0, length; at < data->length; at += length ?: 1) {
+        length = utf8_decode(data->data + at, data->length - at, &(uint32_t){0});
+        buf_add(&text, length ? data->data + at : "\xef\xbf\xbd", length ?: 3);
+    }
+    return json_stringn_nocheck(text.data, text.length);
+}
+
+void json_set_data(json_t *object, const char *key, const struct buf *data)
+{
+    json_object_set_new(object, key, json_data(data));
+    if (!utf8_valid(data->data ?: "", data->length))
+        json_object_set_new(object, hex_key(key).text, to_hex(data->data, data->length));
 }
 
 void json_set_strv(json_t *object, const char *key, const struct strv *list)
@@ -76,7 +94,7 @@ void json_set_strv(json_t *object, const char *key, const struct strv *list)
         return;
     json_t *hex = json_array();
     STRV_FOR_EACH (item, list)
-        json_array_append_new(hex, to_hex(*item));
+        json_array_append_new(hex, to_hex(*item, strlen(*item)));
     json_object_set_new(object, hex_key(key).text, hex);
 }
 

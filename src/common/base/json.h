@@ -14,6 +14,9 @@ json_t *json_text(const char *bytes);
 void json_set_text(json_t *object, const char *key, const char *bytes);
 void json_set_number(json_t *object, const char *key, uint64_t value);
 void json_set_bytes(json_t *object, const char *key, const char *bytes);
+/* The same for a program's output or a file's contents. NULs stay, and what is not UTF-8 reads as U+FFFD. */
+json_t *json_data(const struct buf *data);
+void json_set_data(json_t *object, const char *key, const struct buf *data);
 void json_set_strv(json_t *object, const char *key, const struct strv *list);
 
 /* Absent or mistyped values read as NULL, "", 0 or nothing. */

@@ -62,6 +62,12 @@ int message_send_attached(int channel, uint32_t type, int32_t value, const void 
     return transmit(channel, (struct header){type, value}, (struct iovec){(void *)body, length}, &fd, 1);
 }
 
+int message_send_whole(int channel, const struct message *message)
+{
+    return transmit(channel, (struct header){message->type, message->value},
+                    (struct iovec){(void *)message->body, message->length}, message->fds, message->fd_count);
+}
+
 void message_send_error(int channel)
 {
     (void)message_send_body(channel, MESSAGE_ERROR, 0, last_error(), sizeof(struct error));

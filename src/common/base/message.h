@@ -31,6 +31,8 @@ int message_send(int channel, uint32_t type, int32_t value);
 int message_send_fds(int channel, uint32_t type, int32_t value, const int *fds, size_t count);
 int message_send_body(int channel, uint32_t type, int32_t value, const void *body, size_t length);
 int message_send_attached(int channel, uint32_t type, int32_t value, const void *body, size_t length, int fd);
+/* Sends both its body and its descriptors, and closes none. */
+int message_send_whole(int channel, const struct message *message);
 /* Sends this thread's last error. */
 void message_send_error(int channel);
 

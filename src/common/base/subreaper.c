@@ -75,7 +75,7 @@ static size_t kill_children(void)
 }
 
 /* When a child dies, its own children become this process's, so this repeats until none is left. */
-static _Noreturn void kill_descendants_and_exit(void)
+void subreaper_kill_descendants(void)
 {
     sigset_t deaths;
     sigemptyset(&deaths);
@@ -86,6 +86,11 @@ static _Noreturn void kill_descendants_and_exit(void)
         if (sigtimedwait(&deaths, NULL, &(struct timespec){.tv_sec = TIMEOUT_SECONDS}) < 0 && errno == EAGAIN)
             break;
     }
+}
+
+static _Noreturn void kill_descendants_and_exit(void)
+{
+    subreaper_kill_descendants();
     _exit(0);
 }
 

@@ -33,3 +33,6 @@ int subreaper_spawn(struct subreaper *subreaper, struct process *program, const 
 int subreaper_finish(struct subreaper *subreaper, struct process *program, enum leftovers leftovers);
 /* Kills the processes that LEFTOVERS_KEEP spared, and waits for them. exit calls this, and _exit does not. */
 void subreaper_kill_kept(void);
+
+/* For a process that is a subreaper itself, and has SIGCHLD blocked: kills and reaps all below it. */
+void subreaper_kill_descendants(void);

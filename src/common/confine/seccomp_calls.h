@@ -12,7 +12,7 @@
     "openat2 newfstatat getdents64 readlinkat mkdirat symlinkat linkat unlinkat ftruncate fchmod " \
     "utimensat sendmsg recvmsg poll ppoll "
 
-#define DISK_CALLS ARCHIVE_CALLS "openat renameat renameat2 fgetxattr fsetxattr "
+#define DISK_CALLS ARCHIVE_CALLS "openat renameat renameat2 fgetxattr fsetxattr splice "
 
 #define READER_CALLS                                                                                  \
     COMPUTE_CALLS                                                                                     \

@@ -53,7 +53,8 @@ int job_request_read(int fd, struct job_request *request)
                  read_list(&in, &at, &request->argv) && read_list(&in, &at, &request->env) &&
                  read_list(&in, &at, &request->directory) && read_list(&in, &at, &request->tracked) &&
                  read_list(&in, &at, &request->targets);
-    bool sound = request->argv.count > 0 && request->directory.count == 1 && request->tracked.count % 2 == 0;
+    bool sound = (request->argv.count > 0 || request->settings.kind == JOB_KIND_IDLE) &&
+                 request->directory.count == 1 && request->tracked.count % 2 == 0;
     return whole && sound ? 0 : fail("the command is malformed");
 }
 

@@ -48,6 +48,12 @@ enum {
     JOB_GIT_MERGED, /* the answer. Value: an enum git_merge */
     JOB_TARGET,     /* to init. Body: one more for the job's `targets` */
 
+    /* About a `cordon exec`, on its own channel. */
+    JOB_KILL,     /* to init: kill the command, and all that descends from it */
+    JOB_LAUNCHED, /* from init, if the job asked or the value is not 0. Value: why it cannot be executed */
+
+    JOB_CLOSE, /* to an idle init: end, as if a command had exited with 0 */
+
     JOB_MESSAGES_END,
 };
 
@@ -56,6 +62,7 @@ struct job_usage {
     uint64_t cpu_time;         /* of all processes that were waited for */
     uint64_t largest_resident; /* of any one of them */
     uint64_t processes;        /* at the end */
+    uint64_t sent;             /* how many bytes a job that reads files has written to its stdout */
 };
 
 /*
@@ -75,13 +82,27 @@ enum stream_kind {
     STREAM_AS_STDOUT,
 };
 
+/* What a job does. All from JOB_KIND_READ on are init's own work, and have a path as their first word. */
+enum job_kind {
+    JOB_KIND_PROGRAM,
+    JOB_KIND_SHELL_LINE,
+    JOB_KIND_IDLE,       /* nothing: the sandbox waits for `exec` */
+    JOB_KIND_READ,       /* a file, to stdout */
+    JOB_KIND_WRITE,      /* a file, from stdin */
+    JOB_KIND_READ_TREE,  /* the same, as in file_stream.h */
+    JOB_KIND_WRITE_TREE, /* the second word is the name that it gets if the path is a directory */
+};
+
 struct job_settings {
+    enum job_kind kind;
     enum stream_kind streams[3];
+    bool reports_launch;
     bool foreground; /* if not, the job stops when it first needs its terminal */
     struct termios modes;
     struct winsize size;
     uint32_t umask;
-    uint64_t deadline; /* init keeps it too, in case the supervisor is stopped */
+    uint64_t max_bytes; /* for JOB_KIND_READ */
+    uint64_t deadline;  /* init keeps it too, in case the supervisor is stopped */
 };
 
 struct job_request {

@@ -1,4 +1,5 @@
 sources = files(
+  'file_stream.c',
   'git_merge.c',
   'init.c',
   'layers.c',

@@ -44,10 +44,7 @@ static int forward(void *context, struct message *message)
         return 0;
     if (!has_room(channel->fd))
         return message->type == JOB_STOPPED ? 0 : fail("it sends too many messages");
-    if (message->fd_count)
-        message_send_fds(channel->fd, message->type, 0, message->fds, 1);
-    else
-        message_send_body(channel->fd, message->type, message->value, message->body, message->length);
+    message_send_whole(channel->fd, message);
     return 0;
 }
 
@@ -55,10 +52,15 @@ static int forward(void *context, struct message *message)
 static int on_job_ended(void *context, struct message *message)
 {
     struct origin *origin = context;
-    if (!origin->is_main)
+    struct session *session = origin->session;
+    if (!origin->is_main) {
+        /* If a limit ended this command, the supervisor must hear of the limit first. */
+        if (has_room(session->supervisor))
+            message_send_body(session->supervisor, VM_USAGE, 0, &session->usage, sizeof session->usage);
         return forward(origin, message);
-    origin->session->last = *message;
-    link_abandon(&origin->session->link);
+    }
+    session->last = *message;
+    link_abandon(&session->link);
     return 0;
 }
 
@@ -114,6 +116,7 @@ static const struct message_rule guest_messages[] = {
     {JOB_STOPPED, ANY_STATE, NO_BODY, NO_FDS, forward},
     {JOB_SERVICE_NEWS, MAIN_JOB, BODY(struct service_news), NO_FDS, forward},
     {JOB_UNKNOWN_NAME, MAIN_JOB, BODY_UP_TO(MAX_HOST_NAME_BYTES), NO_FDS, forward},
+    {JOB_LAUNCHED, EXEC_WITHOUT_TERMINAL | EXEC_WITH_TERMINAL, NO_BODY, NO_FDS, forward},
     {JOB_FROZEN, EXEC_WITHOUT_TERMINAL, NO_BODY, NO_FDS, forward},
     {JOB_WRITTEN, EXEC_WITHOUT_TERMINAL, BODY(int32_t), NO_FDS, forward},
     {JOB_GIT_MERGED, EXEC_WITHOUT_TERMINAL, NO_BODY, NO_FDS, forward},

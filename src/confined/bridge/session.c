@@ -111,6 +111,8 @@ static const struct message_rule supervisor_messages[] = {
     {JOB_EXEC, MAIN_CHANNEL, NO_BODY, FDS(2, 5), forward},
     {JOB_FREEZE, MAIN_CHANNEL, NO_BODY, FDS(1, 1), forward},
     {JOB_TARGET, MAIN_CHANNEL, BODY_UP_TO(MAX_TARGET_BYTES), NO_FDS, forward},
+    {JOB_CLOSE, MAIN_CHANNEL, NO_BODY, NO_FDS, forward},
+    {JOB_KILL, EXEC_CHANNEL, NO_BODY, NO_FDS, forward},
     {JOB_WRITE, EXEC_CHANNEL, NO_BODY, FDS(1, 1), forward},
     {JOB_MERGE_GIT, EXEC_CHANNEL, NO_BODY, NO_FDS, forward},
     {JOB_FOREGROUND, MAIN_CHANNEL | EXEC_CHANNEL, NO_BODY, NO_FDS, forward},

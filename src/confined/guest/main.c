@@ -104,11 +104,7 @@ static int deliver(struct link *link, const struct frame *frame, const char *bod
         message.fds[message.fd_count++] = fd;
     }
     /* If init has gone, its channel will say why. */
-    int channel = link->streams[frame->stream].fd;
-    if (message.length) /* none has both a body and descriptors */
-        message_send_body(channel, message.type, message.value, message.body, message.length);
-    else
-        message_send_fds(channel, message.type, message.value, message.fds, message.fd_count);
+    message_send_whole(link->streams[frame->stream].fd, &message);
     return 0;
 }
 
@@ -165,6 +161,8 @@ static int on_channel(struct link *link, uint16_t stream)
         message = (struct message){.type = MESSAGE_ERROR, .length = sizeof(struct error)};
         memcpy(message.body, last_error(), message.length);
     }
+    if (stream != MAIN_STREAM && (has_exited || message.type == MESSAGE_ERROR))
+        report_usage(link);
     if (has_ended || has_exited)
         link_drain(link);
     if (has_ended) {

@@ -143,10 +143,21 @@ int job_prepare(struct job *job, const struct message *start)
 int job_start(struct job *job, const struct message *start)
 {
     const struct job_settings *settings = &request.settings;
-    struct program program = {.argv = request.argv.items};
+    job->is_idle = settings->kind == JOB_KIND_IDLE;
+    if (job->is_idle)
+        return 0;
+    char *with_shell[] = {"/bin/bash", "-c", "--", request.argv.items[0], NULL};
+    bool is_line = settings->kind == JOB_KIND_SHELL_LINE;
+    if (is_line && access(with_shell[0], X_OK) < 0)
+        with_shell[0] = "/bin/sh";
+    struct program program = {.argv = is_line ? with_shell : request.argv.items};
     if ((job_has_terminal(settings) && open_terminal(job, settings) < 0) ||
         choose_streams(job, settings, start, program.streams) < 0)
         return -1;
+    if (settings->kind >= JOB_KIND_READ) {
+        job->pid = transfer_start(&request, program.streams, &job->transfer);
+        return job->pid < 0 ? fail_errno("cannot start a process in the sandbox") : 0;
+    }
     if (git_merge_is_notable(job->git_merge))
         explain_git_merge(job->git_merge, program.streams[2]);
     program.terminal = job->terminal;
@@ -154,8 +165,11 @@ int job_start(struct job *job, const struct message *start)
     job->pid = spawn(&program);
     if (job->pid < 0)
         return fail_errno("cannot start the command");
-    if (errno)
-        explain_failure(request.argv.items[0], program.streams[2]);
+    int error = errno;
+    if (error)
+        explain_failure(program.argv[0], program.streams[2]);
+    if (getpid() != 1 && (error || settings->reports_launch))
+        message_send(job->channel, JOB_LAUNCHED, error);
     return 0;
 }
 

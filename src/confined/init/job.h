@@ -3,6 +3,7 @@
 
 #include "common/protocol/git_merge.h"
 #include "common/protocol/init.h"
+#include "confined/init/transfer.h"
 
 #include <sys/types.h>
 
@@ -15,7 +16,9 @@ struct job {
     const struct strv *targets;             /* as in its request */
     uint64_t deadline;
     bool paused;
-    enum git_merge git_merge; /* what became of the user's commits before it started */
+    bool is_idle;              /* it has started, and has no command */
+    struct transfer *transfer; /* or NULL */
+    enum git_merge git_merge;  /* what became of the user's commits before it started */
 };
 
 /*

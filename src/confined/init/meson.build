@@ -9,6 +9,7 @@ sources = files(
   'service_log.c',
   'service_manager.c',
   'spawn.c',
+  'transfer.c',
   'write_files.c',
 )
 

@@ -5,12 +5,14 @@
  * It has no signal handlers and cannot be traced, so the command can neither signal it nor reach its channel.
  *
  * For `cordon exec` it forks. The copy leads a session of its own, and does for that one command, on a
- * channel of its own, what init does for the whole sandbox.
+ * channel of its own, what init does for the whole sandbox. It is a subreaper, so it can kill all that the
+ * command has started. What a command leaves behind when it exits goes on, and becomes init's.
  */
 #include "confined/init/serve.h"
 
 #include "common/base/clock.h"
 #include "common/base/fd.h"
+#include "common/base/subreaper.h"
 #include "confined/init/forwarder.h"
 #include "confined/init/freezer.h"
 #include "confined/init/job.h"
@@ -84,7 +86,11 @@ static _Noreturn void finish(struct job *job, uint32_t type, int value)
     usage.processes -= type != JOB_EXITED; /* then the command was among those killed, or never ran */
     service_manager_flush(&service_manager);
     close_fd(&job->terminal);
-    message_send_body(job->channel, type, value, &usage, sizeof usage);
+    usage.sent = job->transfer ? job->transfer->sent : 0;
+    if (job->transfer && WIFEXITED(value) && value != 0)
+        message_send_body(job->channel, MESSAGE_ERROR, 0, &job->transfer->error, sizeof(struct error));
+    else
+        message_send_body(job->channel, type, value, &usage, sizeof usage);
     _exit(0);
 }
 
@@ -170,6 +176,19 @@ static void on_freezer(const struct job *job)
         service_manager_pause(&service_manager, job->paused);
 }
 
+static int on_kill(void *job, struct message *message)
+{
+    (void)message;
+    subreaper_kill_descendants();
+    finish(job, JOB_EXITED, SIGKILL);
+}
+
+static int on_close(void *job, struct message *message)
+{
+    (void)message;
+    finish(job, JOB_EXITED, 0);
+}
+
 static int on_socket_channel(void *context, struct message *message)
 {
     struct job *job = context;
@@ -200,7 +219,8 @@ static int on_exec(void *context, struct message *request)
     message_close(&start_request);
     *job = (struct job){
         .channel = take_fd(&caller), .writable_mount = -1, .git_writable_mount = -1, .sockets = -1};
-    if (setsid() < 0 || job_prepare(job, request) < 0 || job_start(job, request) < 0) {
+    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) < 0 || job_prepare(job, request) < 0 ||
+        job_start(job, request) < 0) {
         message_send_error(job->channel);
         _exit(STATUS_ERROR);
     }
@@ -216,6 +236,8 @@ static const struct message_rule supervisor_messages[] = {
     {JOB_EXEC, SERVING_SANDBOX, NO_BODY, FDS(2, 5), on_exec},
     {JOB_FREEZE, SERVING_SANDBOX, NO_BODY, FDS(1, 1), on_freeze},
     {JOB_TARGET, SERVING_SANDBOX, BODY_UP_TO(MAX_TARGET_BYTES), NO_FDS, on_target},
+    {JOB_CLOSE, SERVING_SANDBOX, NO_BODY, NO_FDS, on_close},
+    {JOB_KILL, SERVING_EXEC, NO_BODY, NO_FDS, on_kill},
     {JOB_FOREGROUND, SERVING_SANDBOX | SERVING_EXEC, NO_BODY, NO_FDS, on_foreground},
     {JOB_PAUSE, SERVING_SANDBOX | SERVING_EXEC, NO_BODY, NO_FDS, on_pause_or_resume},
     {JOB_RESUME, SERVING_SANDBOX | SERVING_EXEC, NO_BODY, NO_FDS, on_pause_or_resume},
@@ -247,6 +269,8 @@ static void on_message(struct job *job)
 {
     if (take_message(job, getpid() == 1 ? SERVING_SANDBOX : SERVING_EXEC) < 0) {
         signal_all(job, SIGKILL);
+        if (getpid() != 1)
+            subreaper_kill_descendants();
         _exit(STATUS_ERROR);
     }
 }
@@ -278,7 +302,8 @@ static void start_when_ready(struct job *job)
 {
     if (service_manager.has_failed)
         finish(job, JOB_ABANDONED, 0);
-    if (job->pid || job->paused || freezer.channel >= 0 || !service_manager_is_ready(&service_manager))
+    if (job->pid || job->is_idle || job->paused || freezer.channel >= 0 ||
+        !service_manager_is_ready(&service_manager))
         return;
     if (job_start(job, &start_request) < 0) {
         message_send_error(job->channel);

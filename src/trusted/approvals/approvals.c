@@ -72,7 +72,9 @@ static void conclude(struct approvals *approvals, struct pending_action *action,
     if (!action->number && refusal && !approvals->run_refusal)
         approvals->run_refusal = xstrdup(refusal);
     size_t length = refusal ? strnlen(refusal, MAX_REASON_BYTES) : 0;
-    if (action->number &&
+    if (action->on_verdict)
+        action->on_verdict(action->context, refusal);
+    if (action->number > 0 &&
         message_send_body(*approvals->proxy_channel, PROXY_VERDICT, action->number, refusal, length) < 0 &&
         errno == EAGAIN) {
         fail("the proxy has stopped listening");
@@ -269,7 +271,8 @@ static struct pending_action *add_pending_action(struct approvals *approvals, en
     return action;
 }
 
-static void judge_call(struct approvals *approvals, struct pending_action *action,
+/* `logged` is the input as the log is to have it. */
+static void judge_call(struct approvals *approvals, struct pending_action *action, const char *logged,
                        const struct proxy_approval_query *question, bool is_proxy_closing)
 {
     uint64_t repeats = streq(approvals->last_call.text, action->digest.text) ? approvals->repeats + 1 : 1;
@@ -279,7 +282,7 @@ static void judge_call(struct approvals *approvals, struct pending_action *actio
                                                                                    : NO_LIMIT_REACHED;
     if (reached == NO_LIMIT_REACHED && !flow_context_take_tool_call(approvals->control->flow))
         reached = LIMIT_TOOL_CALLS;
-    AUTO_FREE char *start = xstrndup(action->input.data, MIN(action->input.length, AUDIT_MAX_INPUT));
+    AUTO_FREE char *start = xstrndup(logged, strnlen(logged, AUDIT_MAX_INPUT));
     log_action(approvals, "tool_call", action, json_pack("{s:o}", "input", json_text(start)));
     run_end_at_limit(approvals->control, reached);
     if (reached == NO_LIMIT_REACHED) {
@@ -306,6 +309,29 @@ static void judge_call(struct approvals *approvals, struct pending_action *actio
         action->why_ask = buf_take(&why);
 }
 
+void approvals_add_outside_call(struct approvals *approvals, struct outside_call *call)
+{
+    struct pending_action *action = add_pending_action(approvals, HOOK_TOOL_CALL, call->name, &call->input);
+    action->number = -1;
+    action->on_verdict = call->on_verdict;
+    action->context = call->context;
+    action->call_id = xformat("call_%ju", (uintmax_t)approvals->calls + 1);
+    if (call->has_stream)
+        approvals->last_call = (struct digest){0};
+    judge_call(approvals, action, call->logged.data ?: action->input.data, &(struct proxy_approval_query){0},
+               false);
+    buf_free(&call->logged);
+}
+
+void approvals_withdraw_outside_call(struct approvals *approvals, const void *context)
+{
+    struct pending_action *action = approvals->pending_actions;
+    while (action && action->context != context)
+        action = action->next;
+    if (action)
+        conclude(approvals, action, "its caller stopped waiting");
+}
+
 /* The input goes to hooks and to the human unparsed, so it must be printable ASCII. */
 static int read_input(int fd, struct buf *input)
 {
@@ -324,7 +350,7 @@ static int read_input(int fd, struct buf *input)
 void approvals_on_withdrawal(struct approvals *approvals, int32_t number)
 {
     struct pending_action *action = approvals->pending_actions;
-    while (action && action->number != number)
+    while (action && (action->number != number || number <= 0))
         action = action->next;
     if (action)
         conclude(approvals, action, "the agent stopped waiting");
@@ -370,7 +396,7 @@ int approvals_on_question(struct approvals *approvals, const struct message *mes
     AUTO_BUF struct buf input = {0};
     size_t count = 0;
     for (const struct pending_action *other = approvals->pending_actions; other; other = other->next)
-        count++;
+        count += other->number > 0;
     if (count > PROXY_MAX_QUERIES || message->value <= 0 || read_input(message->fds[0], &input) < 0)
         return fail("the proxy sent a malformed message");
     memcpy(&question, message->body, sizeof question);
@@ -381,7 +407,7 @@ int approvals_on_question(struct approvals *approvals, const struct message *mes
     action->number = message->value;
     action->call_id = xstrdup(question.id);
     if (question.kind == QUERY_TOOL)
-        judge_call(approvals, action, &question, is_proxy_closing);
+        judge_call(approvals, action, action->input.data, &question, is_proxy_closing);
     else if (question.is_malformed)
         conclude(approvals, action, "it is too long to be shown");
     else if (*question.unknown_host)

@@ -1,10 +1,10 @@
 /*
  * Deciding what the proxy may not decide alone: tool calls, and requests that have hooks or need approval.
  *
- * Each question from the proxy becomes a pending action. It must pass the limits, then the role's tool rules
- * and the request's own list of tools, then each hook, and last the human. The first refusal is final. The
- * start and the end of the run are pending actions too, for the hooks on those events. Hooks run one at a
- * time, and nothing here blocks.
+ * Each question from the proxy, and each call from a harness outside, becomes a pending action. It must pass
+ * the limits, then the role's tool rules and the request's own list of tools, then each hook, and last the
+ * human. The first refusal is final. The start and the end of the run are pending actions too, for the hooks
+ * on those events. Hooks run one at a time, and nothing here blocks.
  */
 #pragma once
 
@@ -17,7 +17,10 @@
 #include "trusted/record/approval.h"
 
 struct pending_action {
-    int32_t number; /* of the proxy's question; 0 for the start or the end of the run */
+    int32_t
+        number; /* of the proxy's question; -1 for an outside call; 0 for the start or the end of the run */
+    void (*on_verdict)(void *context, const char *refusal); /* these two are an outside call's */
+    void *context;
     enum hook_event event;
     char *name, *call_id;
     /* JSON that comes from the sandbox, so the supervisor passes it on, and never parses it. */
@@ -61,6 +64,20 @@ int approvals_on_question(struct approvals *approvals, const struct message *mes
 void approvals_on_withdrawal(struct approvals *approvals, int32_t number);
 /* APPROVAL_DECISION. */
 int approvals_on_decision(struct approvals *approvals, const struct message *message);
+
+/* A tool call from a harness outside the sandbox. */
+struct outside_call {
+    const char *name;
+    struct buf input, logged; /* JSON; the second is empty unless the log is to have less */
+    bool has_stream;          /* it has more input, so it repeats no other */
+    void (*on_verdict)(void *context, const char *refusal); /* with NULL if it is allowed */
+    void *context;
+};
+
+/* Takes over the buffers. The verdict may come before this returns. */
+void approvals_add_outside_call(struct approvals *approvals, struct outside_call *call);
+/* Refuses the call with this context, if it is still undecided. */
+void approvals_withdraw_outside_call(struct approvals *approvals, const void *context);
 
 /* Lets go what waits only because no rule named a host that this new one does. */
 void approvals_on_grant(struct approvals *approvals, const struct rule *rule);

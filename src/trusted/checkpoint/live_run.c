@@ -58,10 +58,7 @@ static int ask(struct record *record, const struct state *state, const struct me
         *channel = run_socket_connect(record->dir);
         if (request->fd_count)
             lseek(request->fds[0], 0, SEEK_SET);
-        int sent = *channel < 0        ? -1
-                   : request->fd_count ? message_send_attached(*channel, request->type, 0, request->body,
-                                                               request->length, request->fds[0])
-                                       : message_send(*channel, request->type, 0);
+        int sent = *channel < 0 ? -1 : message_send_whole(*channel, request);
         int answered = sent < 0 ? 0 : await_answer(*channel, record, deadline, answer_type, &answer);
         if (answered > 0)
             return 1;

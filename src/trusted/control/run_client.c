@@ -33,9 +33,7 @@ int run_socket_decide(const struct state *state, const struct run_id *id, const 
     AUTO_MESSAGE struct message answer = {0};
     if (channel < 0)
         return -1;
-    if ((request->fd_count
-             ? message_send_fds(channel, request->type, 0, request->fds, request->fd_count)
-             : message_send_body(channel, request->type, request->value, request->body, request->length)) < 0)
+    if (message_send_whole(channel, request) < 0)
         return fail_errno("cannot reach run %s", id->text);
     if (poll(&(struct pollfd){.fd = channel, .events = POLLIN}, 1, 5000) == 0)
         say("run %s is not answering, and may be suspended; your decision waits for it", id->text);

@@ -15,6 +15,8 @@ enum {
     RUN_RULES_CHANGED, /* the answer. Value: for RUN_ALLOW, GRANT_* bits */
     RUN_ATTACH,        /* descriptor: one end of a new channel, which goes to the run's screen */
     RUN_ATTACHED,
+    RUN_CALL, /* see trusted/exec/call.h */
+    CALL_ENDED,
 };
 
 enum {

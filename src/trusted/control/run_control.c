@@ -31,6 +31,11 @@ void run_end(struct run_control *control, enum outcome outcome, int status)
     end(control, outcome, status, true);
 }
 
+void run_end_gently(struct run_control *control, enum outcome outcome, int status)
+{
+    end(control, outcome, status, false);
+}
+
 void run_end_at_limit(struct run_control *control, enum limit limit)
 {
     if (limit == NO_LIMIT_REACHED || !run_is_going(control))
@@ -107,7 +112,7 @@ bool run_take_signal(struct run_control *control)
         return false;
     }
     fail("cordon got SIG%s", sigabbrev_np(number));
-    end(control, OUTCOME_KILLED, 128 + number, false);
+    run_end_gently(control, OUTCOME_KILLED, 128 + number);
     run_log(control, "signal",
             json_pack("{s:s, s:I}", "signal", sigabbrev_np(number), "user",
                       (json_int_t)(info.ssi_pid ? info.ssi_uid : getuid())));

@@ -43,6 +43,8 @@ bool ending_is_natural(const struct ending *ending);
 
 /* Ends the run, with the last error as the reason. */
 void run_end(struct run_control *control, enum outcome outcome, int status);
+/* The same, but its back end may save the work first. */
+void run_end_gently(struct run_control *control, enum outcome outcome, int status);
 /* Does nothing for NO_LIMIT_REACHED. */
 void run_end_at_limit(struct run_control *control, enum limit limit);
 /* Turns a natural end into an error, with the last error as the reason. Any other outcome stands. */

@@ -4,7 +4,9 @@
 #include "common/base/fd.h"
 #include "common/base/process.h"
 #include "common/confine/privilege.h"
+#include "trusted/control/ending.h"
 #include "trusted/control/run_client.h"
+#include "trusted/exec/caller.h"
 #include "trusted/terminal/console.h"
 
 #include <signal.h>
@@ -13,41 +15,15 @@
 struct exec_client {
     struct console console;
     bool has_ended;
-    int status;
-    char *shortfall; /* why the command, or its output, was cut short; or NULL */
+    struct call_result result;
 };
 
-static int end_cut_short(struct exec_client *client, const char *reason)
-{
-    client->has_ended = true;
-    client->status = 128 + SIGKILL;
-    client->shortfall = xstrdup(reason);
-    return 0;
-}
-
-static int on_closed(void *context, struct message *message)
-{
-    (void)message;
-    return end_cut_short(context, "the sandbox ended before the command did");
-}
-
-static int on_cut_short(void *context, struct message *message)
-{
-    return end_cut_short(context, message->body);
-}
-
-static int on_exited(void *context, struct message *message)
+static int on_ended(void *context, struct message *message)
 {
     struct exec_client *client = context;
     client->has_ended = true;
-    client->status = shell_status(message->value);
+    call_take_result(message, &client->result);
     return 0;
-}
-
-static int on_error(void *context, struct message *message)
-{
-    (void)context;
-    return message_adopt_error(message);
 }
 
 static int on_terminal(void *context, struct message *message)
@@ -66,10 +42,9 @@ static int on_stopped(void *context, struct message *message)
 
 /* All that the supervisor's relay may send. */
 static const struct message_rule relay_messages[] = {
-    {MESSAGE_CLOSED, ANY_STATE, NO_BODY, NO_FDS, on_closed},
-    {MESSAGE_ERROR, ANY_STATE, BODY(struct error), NO_FDS, on_error},
-    {EXEC_CUT_SHORT, ANY_STATE, BODY_UP_TO(sizeof(struct message){0}.body), NO_FDS, on_cut_short},
-    {JOB_EXITED, ANY_STATE, NO_BODY, NO_FDS, on_exited},
+    {MESSAGE_CLOSED, ANY_STATE, NO_BODY, NO_FDS, on_ended},
+    {MESSAGE_ERROR, ANY_STATE, BODY(struct error), NO_FDS, on_ended},
+    {CALL_ENDED, ANY_STATE, BODY(struct call_result), NO_FDS, on_ended},
     {JOB_TERMINAL, ANY_STATE, NO_BODY, FDS(2, 2), on_terminal},
     {JOB_STOPPED, ANY_STATE, NO_BODY, NO_FDS, on_stopped},
 };
@@ -78,7 +53,7 @@ static int take_message(struct exec_client *client)
 {
     AUTO_MESSAGE struct message message;
     if (message_receive(client->console.channel, &message) < 0)
-        return on_closed(client, &message);
+        return on_ended(client, &message);
     const struct message_rule *rule = message_find_rule(relay_messages, COUNT(relay_messages), 1, &message);
     if (!rule)
         return fail("the sandbox sent a message that it has no right to");
@@ -107,35 +82,36 @@ static int wait_for_command(struct exec_client *client, int signals)
     }
     if (console_check(console) < 0)
         return -1;
-    return client->status;
+    return client->result.end == CALL_TIMED_OUT ? STATUS_LIMIT : client->result.exit_code;
 }
 
-int exec_in_run(const struct record *record, const struct strv *command)
+int exec_in_run(const struct record *record, const struct call *call)
 {
     static struct exec_client client; /* a pump may use it until the process exits */
-    AUTO_JOB_REQUEST struct job_request request = {.settings = {.umask = umask(022), .deadline = NEVER}};
-    if (record->outcome != OUTCOME_RUNNING)
-        return fail("run %s is not running: its outcome is '%s'", record->id.text,
-                    outcome_name(record->outcome));
-    AUTO_CLOSE int channel = run_socket_connect(record->dir);
+    struct job_settings settings = {.umask = umask(022)};
+    AUTO_CLOSE int channel = call_connect(record);
     if (channel < 0)
-        return fail_context("cannot enter run %s", record->id.text);
-    strv_add_all(&request.argv, command);
-    strv_add(&request.directory, "/");
-    if (getenv("TERM"))
-        strv_set_variable(&request.env, "TERM", getenv("TERM"));
-
+        return -1;
     uid_t owner = (uid_t)-1;
     AUTO_CLOSE int signals = console_take_signals();
     signal(SIGPIPE, SIG_IGN);
     if (signals < 0 || (geteuid() == 0 && privilege_spare_id(HOST_ID_SANDBOX, &owner) < 0) ||
-        console_open(&client.console, &request.settings, owner) < 0)
+        console_open(&client.console, &settings, owner) < 0)
         return -1;
-    int status = console_start_job(&client.console, channel, &request);
+    AUTO_MESSAGE struct message start = {.type = RUN_CALL,
+                                         .value = CALL_PROTOCOL,
+                                         .length = sizeof settings,
+                                         .fds = {call_write(call)},
+                                         .fd_count = 1};
+    memcpy(start.body, &settings, sizeof settings);
+    int status = console_start_job(&client.console, channel, &start);
+    message_close(&start);
     if (status == 0)
         status = wait_for_command(&client, signals);
-    console_close(&client.console, client.shortfall != NULL);
-    if (client.shortfall)
-        say("%s", client.shortfall);
+    console_close(&client.console, client.result.end != CALL_EXITED);
+    if (status >= 0 && client.result.end != CALL_EXITED) {
+        error_restore(&client.result.why);
+        error_print();
+    }
     return status;
 }

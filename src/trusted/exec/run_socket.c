@@ -15,7 +15,7 @@ int run_socket_listen(struct run_socket *run_socket, int run)
         return 0;
     struct sockaddr_un address = run_socket_address(run);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 64) < 0)
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, SOMAXCONN) < 0)
         return fail_errno("cannot listen for 'cordon exec'");
     run_socket->listener = take_fd(&fd);
     return 0;
@@ -50,10 +50,11 @@ static int on_rule_change(void *context, struct message *message)
     return result;
 }
 
-static int on_exec(void *context, struct message *message)
+static int on_call(void *context, struct message *message)
 {
     struct run_socket *run_socket = context;
-    return exec_relay_start(run_socket->exec_relay, &run_socket->caller, message);
+    exec_relay_start(run_socket->exec_relay, &run_socket->caller, message);
+    return 0;
 }
 
 static int on_attach(void *context, struct message *message)
@@ -109,11 +110,12 @@ static int on_log(void *context, struct message *message)
     return 0;
 }
 
-/* All that a caller may send. The descriptors of JOB_START are the request, and up to three streams. */
+/* All that a caller may send.  */
 static const struct message_rule caller_messages[] = {
     {APPROVAL_DECISION, ANY_STATE, BODY(struct decision), NO_FDS, on_decision},
-    {JOB_START, RUN_WITH_SANDBOX, NO_BODY, FDS(1, 4), on_exec},
-    {JOB_START, RUN_WITHOUT_SANDBOX, NO_BODY, FDS(1, 4), refuse_without_sandbox},
+    {RUN_CALL, RUN_WITH_SANDBOX, BODY_UP_TO(sizeof(struct job_settings)), FDS(1, 4), on_call},
+    {RUN_CALL, RUN_WITHOUT_SANDBOX, BODY_UP_TO(sizeof(struct job_settings)), FDS(1, 4),
+     refuse_without_sandbox},
     {JOB_FREEZE, RUN_WITH_SANDBOX, NO_BODY, NO_FDS, on_freeze},
     {JOB_FREEZE, RUN_WITHOUT_SANDBOX, NO_BODY, NO_FDS, refuse_without_sandbox},
     {RUN_ALLOW, RUN_WITH_SANDBOX, BODY_UP_TO(MAX_TARGET_BYTES), NO_FDS, on_rule_change},
@@ -140,7 +142,8 @@ void run_socket_serve(struct run_socket *run_socket, enum run_socket_state state
 {
     if (run_socket->caller < 0) {
         run_socket->caller = accept4(run_socket->listener, NULL, NULL, SOCK_CLOEXEC);
-        return;
+        if (poll(&(struct pollfd){.fd = run_socket->caller, .events = POLLIN}, 1, 0) <= 0)
+            return;
     }
     if (take_request(run_socket, state) < 0)
         message_send_error(run_socket->caller);

@@ -1,5 +1,5 @@
 /*
- * The socket by which other cordon commands reach a live run's supervisor: to run a command in it, to decide
+ * The socket by which other cordon commands reach a live run's supervisor: to make a call, to decide
  * on an approval, to change its network rules, to attach to it, to pause it, or to log an action.
  *
  * It is in the run's directory, which no sandbox can see, so no agent can approve anything. A caller sends
@@ -29,6 +29,6 @@ struct run_socket {
 int run_socket_listen(struct run_socket *run_socket, int run);
 /* The descriptor to poll, or -1. When it is readable, run_socket_serve has work. */
 int run_socket_fd(const struct run_socket *run_socket);
-/* Accepts a caller, or serves the one that it has accepted. */
+/* Accepts a caller, and serves it if its request has come. */
 void run_socket_serve(struct run_socket *run_socket, enum run_socket_state state);
 void run_socket_close(struct run_socket *run_socket);

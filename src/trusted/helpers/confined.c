@@ -112,14 +112,14 @@ static int lower_limit(int resource, rlim_t max)
     return setrlimit(resource, &limit) < 0 ? fail_errno("cannot set a resource limit") : 0;
 }
 
-static int limit_resources(void)
+static int limit_resources(const struct confined_job *job)
 {
 #ifndef __SANITIZE_ADDRESS__ /* ASan reserves terabytes. */
     /* RLIMIT_AS would also count the packs that git maps, which can be far larger. */
     if (lower_limit(RLIMIT_DATA, MAX_MEMORY) < 0)
         return -1;
 #endif
-    return lower_limit(RLIMIT_FSIZE, MAX_FILE_BYTES) < 0 ? -1 : lower_limit(RLIMIT_CORE, 0);
+    return !job->stream && lower_limit(RLIMIT_FSIZE, MAX_FILE_BYTES) < 0 ? -1 : lower_limit(RLIMIT_CORE, 0);
 }
 
 /* The old values are overwritten, since clearenv would leave them in memory. */
@@ -133,6 +133,8 @@ static void replace_environment(const struct strv *env)
 
 static enum seccomp_profile choose_profile(const struct confined_job *job)
 {
+    if (job->function && job->access->writable.count)
+        return SECCOMP_DISK;
     if (job->function)
         return opens_files(job->access) ? SECCOMP_READER : SECCOMP_COMPUTE;
     return job->access->network ? SECCOMP_NETWORK_PROGRAM : SECCOMP_PROGRAM;
@@ -149,7 +151,7 @@ static int confine(const struct confined_job *job, pid_t parent)
     if (job->program && chdir(job->directory ?: "/") < 0)
         return fail_errno("cannot enter %s", job->directory ?: "/");
     replace_environment(&job->access->env);
-    if (limit_resources() < 0 || drop_privileges(job->access) < 0)
+    if (limit_resources(job) < 0 || drop_privileges(job->access) < 0)
         return -1;
     /* A change of credentials clears this setting, so it comes after them. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
@@ -287,7 +289,8 @@ static int supervise(const struct confined_job *job, struct buf *output)
     if (child < 0)
         return fail_errno("cannot start %s", job->name);
     if (child == 0)
-        run_child(job, (int[]){input, writer, errors, ruleset}, (int[]){lifeline_in, lifeline_out}, parent);
+        run_child(job, (int[]){job->stream ? *job->stream : input, writer, errors, ruleset},
+                  (int[]){lifeline_in, lifeline_out}, parent);
     close_fd(&writer);
     int result = collect_output(job, child, reader, output);
     int status = kill_and_reap(child);

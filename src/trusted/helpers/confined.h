@@ -35,7 +35,8 @@ struct confined_job {
     /* Without a function, this program runs in `directory`, or in "/" if that is NULL. */
     const char *program, *directory;
     char *const *argv;
-    const struct buf *input;              /* its stdin, or NULL */
+    const struct buf *input; /* its stdin, or NULL */
+    const int *stream;       /* or else a pipe for that. What comes of it may be files of any size */
     const struct confined_access *access; /* NULL for none */
     uint64_t timeout;                     /* nanoseconds; 0 for a minute */
     /* Unless NULL, it is called often while the job runs. If it fails, so does the job, with ECANCELED. */

@@ -216,6 +216,18 @@ enum limit meter_sample(struct meter *meter)
     return reached != NO_LIMIT_REACHED ? reached : find_excess(meter);
 }
 
+enum limit meter_sample_if_near(struct meter *meter)
+{
+    uint64_t elapsed = clock_now() - meter->sampled_at;
+    bool is_memory_near = time_to_reach(meter, LIMIT_MEMORY, BYTES_PER_MS) <= elapsed;
+    if (is_memory_near || time_to_reach(meter, LIMIT_PROCESSES, TASKS_PER_MS) <= elapsed ||
+        time_to_reach(meter, LIMIT_CPU_TIME, MILLISECOND) <= elapsed)
+        meter->next_processes = 0;
+    if (is_memory_near || time_to_reach(meter, LIMIT_DISK, BYTES_PER_MS) <= MAX_PAUSE - MILLISECOND)
+        sample_disk(meter, 1);
+    return meter_sample(meter);
+}
+
 void meter_restart(struct meter *meter)
 {
     if (by_cgroup(meter->cgroup, LIMIT_CPU_TIME))

@@ -60,6 +60,8 @@ bool meter_is_over(const struct meter *meter, enum limit limit);
 
 /* These return the limit that has been reached, or NO_LIMIT_REACHED. */
 enum limit meter_sample(struct meter *meter);
+/* The same, and ahead of its time if a limit can have been reached since the last. */
+enum limit meter_sample_if_near(struct meter *meter);
 /* For a request to allocate `bytes` at once. */
 enum limit meter_allow_allocation(struct meter *meter, uint64_t bytes);
 /* Once nothing runs. `last` is what init reported, or NULL. */

@@ -163,7 +163,7 @@ int mount_plan_build(struct mount_plan *mount_plan, const struct strv *command, 
     if (is_on_host)
         toolchains_add(&(struct toolchain_search){&mount_plan->layout, mount_plan->project, homes,
                                                   &mount_plan->private_paths, env},
-                       command->items[0]);
+                       command->count ? command->items[0] : "sh");
     snapshot_base_add_variables(base, env);
     if (!base->is_setup && !layout_has_own_paths(&mount_plan->layout) &&
         uses_host_path(mount_plan->project, command))

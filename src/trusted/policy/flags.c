@@ -25,7 +25,17 @@ int policy_flag_limit(struct policy *policy, const char *assignment)
     return 0;
 }
 
-int policy_flag_variable(struct policy *policy, const char *assignment)
+int check_variable_is_settable(const char *name)
+{
+    static const char *const own[] = {"CORDON_RUN",       "CORDON_ROLE",        "CORDON_PRINCIPAL",
+                                      "CORDON_ROLE_FILE", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"};
+    FOR_EACH (one, own)
+        if (streq(name, *one))
+            return fail("%s cannot be set: it names the run's principal", name);
+    return 0;
+}
+
+int take_variable(struct strv *env, const char *assignment)
 {
     size_t length = strcspn(assignment, "=");
     AUTO_FREE char *name = xstrndup(assignment, length);
@@ -36,7 +46,15 @@ int policy_flag_variable(struct policy *policy, const char *assignment)
         fail("%s is not set", name);
         return fail_remedy("Export it, or give its value: --env %s=VALUE", name);
     }
-    strv_set_variable(&policy->role.env, name, value);
+    strv_set_variable(env, name, value);
+    return 0;
+}
+
+int policy_flag_variable(struct policy *policy, const char *assignment)
+{
+    AUTO_FREE char *name = xstrndup(assignment, strcspn(assignment, "="));
+    if (take_variable(&policy->role.env, assignment) < 0)
+        return -1;
     role_set_origin(&policy->role, "env", name, "--env");
     return 0;
 }

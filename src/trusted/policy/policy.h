@@ -144,3 +144,8 @@ json_t *policy_to_json(const struct policy *policy);
 
 void audit_settings_free(struct audit_settings *settings);
 void outer_proxy_free(struct outer_proxy *proxy);
+
+/* Fails for the variables that cordon alone sets. */
+int check_variable_is_settable(const char *name);
+/* Adds NAME=VALUE to `env`, or for a bare NAME, this process's own value. */
+int take_variable(struct strv *env, const char *assignment);

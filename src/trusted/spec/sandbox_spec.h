@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "common/base/process.h"
 #include "trusted/changeset/changeset.h"
 #include "trusted/policy/policy.h"
 #include "trusted/spec/flow_context.h"
@@ -30,8 +31,10 @@ struct download_source {
 
 struct sandbox_spec {
     /* What runs, and the policy that holds its grants, hidden paths, variables, routes and limits. */
-    struct strv command;
-    const char *agent; /* the name of its profile, if that is not the command's */
+    struct strv command;  /* if it is empty, the sandbox waits for calls, which are judged as tool calls */
+    struct process owner; /* the run ends when this process does */
+    uint64_t default_idle_time; /* if the policy does not name the limit */
+    const char *agent;          /* the name of its profile, if that is not the command's */
     struct policy policy;
     bool is_policy_finished;         /* policy_finish has been called, so the agent's profile adds no model */
     bool skips_selftest_check;       /* it starts even if its role requires a selftest, and none has passed */
@@ -68,6 +71,7 @@ struct sandbox_spec {
 
     /* How it is shown to the user. */
     bool quiet, detach;
-    bool has_screen;   /* it has a terminal of its own, which the user can leave and return to */
+    bool announces_as_json; /* with `detach`: more than its id is printed */
+    bool has_screen;        /* it has a terminal of its own, which the user can leave and return to */
     struct strv flags; /* alternately a flag and its value, for commands that are suggested to the user */
 };

@@ -163,6 +163,7 @@ void run_finish(struct run *run, struct run_result *result)
     /* If the record could not be finished, the note stays, and the next command tries again. */
     if (control->note >= 0 && !*record_error.message)
         live_remove(&run->state, &run->record.id);
+    exec_relay_answer_closers(&run->exec_relay);
     close_later(take_fd(&control->note));
     close_deferred();
     bool has_results = run->record.dir >= 0 && stage_has_results(run->record.dir);

@@ -190,8 +190,10 @@ int run_start_job(struct run *run)
     uint64_t deadline = MIN(beyond(run->limits.of[LIMIT_WALL_TIME], run->progress.started_at),
                             flow_context_deadline(run->spec->flow));
     run->job.settings.deadline = run->sandbox.backend->shares_clock ? deadline : NEVER;
+    AUTO_MESSAGE struct message start = {
+        .type = JOB_START, .fds = {job_request_write(&run->job)}, .fd_count = 1};
     if (service_monitor_hand_over(&run->services, run->sandbox.container.channel) < 0 ||
-        console_start_job(&run->console, run->sandbox.container.channel, &run->job) < 0)
+        console_start_job(&run->console, run->sandbox.container.channel, &start) < 0)
         return -1;
     run->job.settings.deadline = deadline;
     /* If init has gone already, its channel will say why. */

@@ -26,6 +26,7 @@ enum {
     WATCH_CALLER,
     WATCH_EXEC_RELAY,
     WATCH_HOOK,
+    WATCH_OWNER,
     WATCH_CONSOLE,
 };
 
@@ -37,16 +38,49 @@ struct loop {
     uint64_t heard_at;                /* when the proxy's messages were last taken */
 };
 
-static void on_gateway(struct loop *loop)
+static void on_gateway(struct run *run)
 {
-    loop->heard_at = clock_now();
-    if (gateway_serve(&loop->run->gateway, MAX_REPORTS) == 0)
+    if (gateway_serve(&run->gateway, MAX_REPORTS) == 0)
         return;
     struct error cause = *last_error();
     /* The kill switch kills the proxy too, and that must not be recorded as a crash. */
-    run_check_kill_switch(&loop->run->control);
+    run_check_kill_switch(&run->control);
     error_restore(&cause);
-    run_end(&loop->run->control, OUTCOME_CRASHED, STATUS_ERROR);
+    run_end(&run->control, OUTCOME_CRASHED, STATUS_ERROR);
+}
+
+static bool is_readable(int fd)
+{
+    return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+}
+
+void run_check_limits(void *context)
+{
+    struct run *run = context;
+    for (int i = 0; i < MAX_REPORTS && !run->progress.is_over && is_readable(run->sandbox.container.channel);
+         i++)
+        run_take_sandbox_message(run);
+    if (run->progress.is_over || !run_is_going(&run->control))
+        return;
+    if (run->gateway.proxy.pid && is_readable(gateway_fd(&run->gateway)))
+        on_gateway(run);
+    gateway_check_limits(&run->gateway, !run->spec->command.count);
+    if (run->console.account.bytes > run->limits.of[LIMIT_OUTPUT])
+        run_end_at_limit(&run->control, LIMIT_OUTPUT);
+    run_end_at_limit(&run->control, meter_sample_if_near(&run->meter));
+}
+
+/* Once it has closed the sandbox, the owner need not wait. */
+static bool has_owner(const struct run *run)
+{
+    return run->spec->owner.pid && run_is_going(&run->control) && !run->exec_relay.is_closing;
+}
+
+static void on_owner_gone(struct run *run)
+{
+    fail("its owner, process %d, ended without closing it", run->spec->owner.pid);
+    run_end_gently(&run->control, OUTCOME_KILLED, 128 + SIGHUP);
+    run_log(&run->control, "orphaned", json_pack("{s:i}", "owner", run->spec->owner.pid));
 }
 
 /* `cordon ps` reads this, and so does the recovery of a run whose supervisor died. */
@@ -85,16 +119,21 @@ static void check_output(struct run *run)
 
 /*
  * Output that waits for its reader, a request that waits for its answer, a service on its way up, and a
- * `cordon exec` are not idleness.
+ * call are not idleness. In a sandbox from `create` only the last two count, so that what a harness left
+ * running cannot keep it alive.
  */
 static uint64_t measure_idleness(struct run *run)
 {
     uint64_t now = clock_now();
-    run->progress.active_at =
-        MAX(run->progress.active_at, MAX(run->console.account.last_at, gateway_active_at(&run->gateway)));
-    if (run->gateway.tally.in_flight || run->approvals.pending_actions || console_is_writing(&run->console) ||
-        run->progress.is_over || !run->progress.is_built || service_monitor_is_starting(&run->services) ||
-        run->exec_relay.sessions)
+    bool is_busy = run->progress.is_over || !run->progress.is_built ||
+                   service_monitor_is_starting(&run->services) || exec_relay_has_caller(&run->exec_relay);
+    if (run->spec->command.count) {
+        run->progress.active_at =
+            MAX(run->progress.active_at, MAX(run->console.account.last_at, gateway_active_at(&run->gateway)));
+        is_busy |= run->gateway.tally.in_flight || run->approvals.pending_actions ||
+                   console_is_writing(&run->console);
+    }
+    if (is_busy)
         run->progress.active_at = now;
     return now - MIN(now, run->progress.active_at);
 }
@@ -178,6 +217,7 @@ static void turn(struct loop *loop)
         [WATCH_HELD_CALLS] = {.fd = run->progress.held_calls},
         [WATCH_CALLER] = {.fd = is_up ? run_socket_fd(&run->socket) : -1},
         [WATCH_HOOK] = {.fd = approvals_fd(&run->approvals)},
+        [WATCH_OWNER] = {.fd = has_owner(run) ? run->spec->owner.pidfd : -1},
     };
     for (int i = 0; i < WATCH_CONSOLE; i++)
         watch[i] = (struct pollfd){.fd = run->progress.is_over && i != WATCH_SIGNALS ? -1 : watch[i].fd,
@@ -192,14 +232,18 @@ static void turn(struct loop *loop)
         run_take_signal(&run->control);
     if (watch[WATCH_SANDBOX].revents)
         run_take_sandbox_message(run);
-    if (watch[WATCH_GATEWAY].revents && !run->progress.is_over)
-        on_gateway(loop);
+    if (watch[WATCH_GATEWAY].revents && !run->progress.is_over) {
+        loop->heard_at = clock_now();
+        on_gateway(run);
+    }
     if (watch[WATCH_HELD_CALLS].revents & POLLIN)
         run_take_held_call(run);
     else if (watch[WATCH_HELD_CALLS].revents)
         run->progress.held_calls = -1;
     if (watch[WATCH_CALLER].revents && !run->progress.is_over)
         on_caller(run);
+    if (watch[WATCH_OWNER].revents && has_owner(run))
+        on_owner_gone(run);
     if (run->progress.is_over || !run_is_going(&run->control))
         approvals_stop(&run->approvals);
     approvals_advance(&run->approvals);

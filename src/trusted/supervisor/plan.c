@@ -22,12 +22,12 @@ static const char *const inherited[] = {
 
 static int plan_environment(struct run *run)
 {
-    static const char *const own[] = {"CORDON_RUN",       "CORDON_ROLE",        "CORDON_PRINCIPAL",
-                                      "CORDON_ROLE_FILE", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"};
     struct strv *env = &run->job.env;
-    FOR_EACH (name, own)
-        if (strv_variable(&run->spec->policy.role.env, *name))
-            return fail("%s cannot be set: it names the run's principal", *name);
+    STRV_FOR_EACH (assignment, &run->spec->policy.role.env) {
+        AUTO_FREE char *name = variable_name(*assignment);
+        if (check_variable_is_settable(name) < 0)
+            return -1;
+    }
     FOR_EACH (name, inherited)
         if (getenv(*name) && !run->spec->omits_user_variables)
             strv_set_variable(env, *name, getenv(*name));
@@ -70,6 +70,8 @@ static void resolve_limits(struct run *run)
 {
     const struct role *role = &run->spec->policy.role;
     run->limits = role->limits;
+    if (run->spec->default_idle_time && !role_origin(role, "limits", limit_table[LIMIT_IDLE_TIME].name))
+        run->limits.of[LIMIT_IDLE_TIME] = run->spec->default_idle_time;
     for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
         if (limit_table[limit].default_value == LIMIT_AUTOMATIC &&
             is_from_ceiling(role_origin(role, "limits", limit_table[limit].name)))
@@ -114,7 +116,7 @@ static int check_selftest(const struct run *run, json_t *policy)
 static int finish_policy(struct run *run)
 {
     struct sandbox_spec *spec = run->spec;
-    if (profile_find(&run->profile, spec->agent ?: spec->command.items[0]) < 0)
+    if (profile_find(&run->profile, spec->agent ?: spec->command.count ? spec->command.items[0] : "") < 0)
         return -1;
     if (spec->agent && !run->profile.name) {
         fail("--agent: there is no profile for '%s'", spec->agent);
@@ -132,6 +134,7 @@ static void plan_job(struct run *run)
     run->principal = xformat("spiffe://cordon/%s/%s", spec->policy.role.name, run->record.id.text);
     run->briefing =
         briefing_write(spec, run->mount_plan.layout.workspace, run->principal, &run->limits, &run->inputs);
+    run->job.settings.kind = spec->command.count ? JOB_KIND_PROGRAM : JOB_KIND_IDLE;
     strv_add_all(&run->job.argv, &spec->command);
     strv_take(&run->job.directory, path_join(run->mount_plan.layout.workspace, spec->project.subdirectory));
     RULES_FOR_EACH (rule, &spec->policy.role.network)
@@ -199,7 +202,7 @@ static int plan_home(struct run *run)
                                                       : policy_is_personal(&spec->policy),
                             .check_path = check_personal_path,
                             .context = &run->mount_plan};
-    if (!run->profile.name && !spec->quiet)
+    if (!run->profile.name && !spec->quiet && spec->command.count)
         agent_advice_on_shell(spec, &run->agent_home.advice);
     return agent_home_plan(&run->agent_home, run->briefing);
 }

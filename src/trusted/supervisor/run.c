@@ -5,6 +5,7 @@
 #include "trusted/control/detach.h"
 #include "trusted/exec/attach.h"
 #include "trusted/wording/wording.h"
+#include "trusted/workspace/stage.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -81,6 +82,9 @@ static struct run *new_run(struct sandbox_spec *spec)
                        .container = &run.sandbox.container,
                        .job = &run.job,
                        .routes = &run.gateway.routes,
+                       .approvals = &run.approvals,
+                       .is_sandbox_over = &run.progress.is_over,
+                       .check_limits = run_check_limits,
                        .epoll = -1},
     };
     run.gateway.control = control;
@@ -113,23 +117,44 @@ int run_dry(struct sandbox_spec *spec, const char *title)
     return 0;
 }
 
+/* All that a harness needs to reach the sandbox. */
+static json_t *describe_for_harness(const struct run *run)
+{
+    const struct ports *ports = &run->spec->policy.role.ports;
+    AUTO_FREE char *socket = xformat("%s/runs/%s/" STAGE_SOCKET, run->state.path, run->record.id.text);
+    json_t *json = json_pack("{s:s, s:s?, s:s, s:[]}", "id", run->record.id.text, "name", run->spec->name,
+                             "isolation", role_choice(&run->spec->policy.role, CHOICE_ISOLATION), "ports");
+    for (size_t i = 0; i < ports->count; i++)
+        if (ports->items[i].from_host)
+            json_array_append_new(
+                json_object_get(json, "ports"),
+                json_pack("{s:i, s:i}", "port", run->gateway.host_ports[i], "to", ports->items[i].to.port));
+    json_set_bytes(json, "directory", run->job.directory.items[0]);
+    json_set_bytes(json, "socket", socket);
+    json_set_number(json, "protocol", CALL_PROTOCOL);
+    return json;
+}
+
 /* Only the new supervisor returns. */
 static int detach(struct run *run)
 {
+    const struct sandbox_spec *spec = run->spec;
     const char *id = run->record.id.text;
-    int side = detach_fork(&run->control, run->spec->has_screen, run->gateway.host_ports);
+    int side = detach_fork(&run->control, spec->has_screen, run->gateway.host_ports);
     if (side <= 0)
         return side;
     banner_print(&run->sandbox, &run->agent_home, NULL);
-    banner_print_ports(&run->gateway, run->spec->quiet);
-    if (!run->spec->quiet)
+    banner_print_ports(&run->gateway, spec->quiet);
+    if (!spec->quiet && spec->command.count)
         say("it goes on in the background. %s %s",
-            run->spec->has_screen ? "Go to it with: cordon attach"
-                                  : "Follow it with: cordon log --follow --output",
+            spec->has_screen ? "Go to it with: cordon attach"
+                             : "Follow it with: cordon log --follow --output",
             id);
-    if (printf("%s\n", id) < 0 || fflush(stdout) != 0)
-        _exit(STATUS_ERROR);
-    _exit(0);
+    if (spec->announces_as_json)
+        json_print(describe_for_harness(run));
+    else
+        puts(id);
+    _exit(fflush(stdout) != 0 || ferror(stdout) ? STATUS_ERROR : 0);
 }
 
 /* Only the new supervisor returns. This process is the first viewer of its screen. */

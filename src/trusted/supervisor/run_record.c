@@ -175,7 +175,7 @@ void run_record_set_ending(struct run *run)
                       ending->outcome == OUTCOME_LIMIT ? limit_table[ending->limit].name : NULL);
     record_set_string(&record->reason, *ending->why.message ? ending->why.message : NULL);
     record->exit_code = (struct exit_status){true, ending->status};
-    if (run->progress.command_status >= 0)
+    if (run->progress.command_status >= 0 && record->command.count)
         record->command_exit_code = (struct exit_status){true, shell_status(run->progress.command_status)};
     record->usage = run->meter.usage;
     if (run->gateway.gauges && run->gateway.gauges->has_unpriced)

@@ -130,6 +130,8 @@ static int on_exited(void *context, struct message *message)
     struct run *run = context;
     run->progress.command_status = message->value;
     take_final_usage(run, message);
+    if (!run->spec->command.count && !run->exec_relay.is_closing)
+        return fail("the sandbox ended, though nobody had closed it");
     return 0;
 }
 

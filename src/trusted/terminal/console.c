@@ -139,17 +139,15 @@ json_t *console_seal_output(struct console *console)
     return TAKE(console->sealed);
 }
 
-int console_start_job(struct console *console, int channel, const struct job_request *request)
+int console_start_job(struct console *console, int channel, struct message *start)
 {
-    AUTO_MESSAGE struct message start = {.fds = {job_request_write(request)}, .fd_count = 1};
     console->channel = channel;
     for (size_t i = 0; i < console->job_end_count; i++)
-        start.fds[start.fd_count++] = take_fd(&console->job_ends[i]);
-    if (start.fds[0] < 0)
+        start->fds[start->fd_count++] = take_fd(&console->job_ends[i]);
+    if (start->fds[0] < 0)
         return -1;
     /* A sandbox that is gone has left its reason in the channel, where the caller will find it. */
-    if (message_send_fds(channel, JOB_START, 0, start.fds, start.fd_count) < 0 && errno != EPIPE &&
-        errno != ECONNRESET)
+    if (message_send_whole(channel, start) < 0 && errno != EPIPE && errno != ECONNRESET)
         return fail_errno("cannot hand over the command");
     return console->input.to >= 0 ? input_pump_start(&console->input) : 0;
 }

@@ -39,7 +39,9 @@ int console_make_pipe(int ends[2], uid_t owner);
 
 /* Chooses the streams, and fills in that part of `settings`. */
 int console_open(struct console *console, struct job_settings *settings, uid_t owner);
-int console_start_job(struct console *console, int channel, const struct job_request *request);
+/* Adds the job's pipes to `start`, and sends it. Its one descriptor is the request, or -1 if that has failed.
+ */
+int console_start_job(struct console *console, int channel, struct message *start);
 
 /* Before the job starts: keeps a copy of its output in `directory`, and passes on no more than `limit`. */
 void console_keep_output(struct console *console, int directory, uint64_t limit);

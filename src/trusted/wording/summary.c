@@ -160,7 +160,7 @@ static void describe_next_run(const struct run_summary *run, struct buf *text)
     uint64_t refused =
         is_budget && run->gateway->gauges ? MIN(run->gateway->gauges->refused, row->max / 2) : 0;
     AUTO_STRV struct strv words = {0};
-    strv_split(&words, "cordon run --from", " ");
+    strv_split(&words, run->spec->command.count ? "cordon run --from" : "cordon create --from", " ");
     strv_add(&words, run->control->record->id.text);
     const struct strv *flags = &run->spec->flags;
     for (size_t i = 0; i < flags->count; i += 2) {
@@ -179,7 +179,7 @@ static void describe_next_run(const struct run_summary *run, struct buf *text)
         strv_add(&words, "--current-files");
     AUTO_FREE char *start = text_shell_command(&words);
     AUTO_FREE char *command = text_shell_command(&run->spec->command);
-    buf_printf(text, "\nGo on with: %s -- %s", start,
+    buf_printf(text, "\nGo on with: %s%s%s", start, *command ? " -- " : "",
                strlen(command) > MAX_COMMAND_SHOWN_LENGTH ? "..." : command);
 }
 

@@ -1,0 +1,1 @@
+sources = files('request.c', 'server.c', 'tools.c')

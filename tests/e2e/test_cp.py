@@ -1,0 +1,85 @@
+"""`cordon cp`, in both directions."""
+
+import os
+
+import pytest
+from box import tree
+from test_create import call, create
+
+
+def modes(path):
+    return {name: oct(mode)[2:] for name, (mode, _) in tree(path, skip=()).items()}
+
+
+@pytest.mark.both_tiers
+def test_a_tree_goes_in_whole_and_comes_back_plain(box):
+    source = box.root / "source"
+    large = os.urandom(3 << 20)
+    for name, contents in {"large": large, "a b/\n-odd\udcff": "odd", "empty": ""}.items():
+        box.write(source / name, contents)
+    box.write(source / "tool", "#!/bin/sh\necho ran", 0o755)
+    (source / "link").symlink_to("tool")
+    run = create(box)
+    assert box.json("cp", source, f"{run}:/tmp/deep/copy")["files"] == 4
+    assert call(box, run, "/tmp/deep/copy/link")["stdout"] == "ran\n"
+    call(
+        box, run, "cd /tmp/deep/copy; mkfifo pipe; git init -q; git init -q --bare bare; chmod 4755 tool; ln -s / root"
+    )
+
+    back = box.root / "back"
+    report = box.json("cp", f"{run}:/tmp/deep/copy", back)
+    assert sorted(report["left_out"]) == [".git", "bare/HEAD", "link", "pipe", "root"]
+    assert (back / "large").read_bytes() == large and (back / "a b/\n-odd\udcff").read_text() == "odd"
+    assert set(modes(back).values()) == {"100644", "40755"}
+    assert "there already" in box.refusal("cp", f"{run}:/tmp/deep/copy/.", back)
+    assert not list(box.root.glob(".cordon-cp-*"))
+
+
+def test_names_work_as_with_cp(box):
+    source = box.write(box.root / "dir/file", "text")
+    run = create(box)
+    for given, place in [(source, "~/"), (source, "renamed"), (source.parent, ""), (f"{source.parent}/.", "/tmp")]:
+        box.cordon("cp", given, f"{run}:{place}")
+    assert call(box, run, "cat ~/file renamed dir/file /tmp/file")["stdout"] == "text" * 4
+    box.cordon("cp", f"{run}:renamed", box.root)
+    assert (box.root / "renamed").read_text() == "text"
+    assert "there already" in box.refusal("cp", f"{run}:README", source)
+    assert source.read_text() == "text"
+    assert "missing: No such file" in box.refusal("cp", f"{run}:missing", box.root / "none")
+    assert "/usr" in box.refusal("cp", source, f"{run}:/usr/file")
+    assert "exactly one" in box.refusal("cp", "a", "b")
+    assert not (box.root / "none").exists()
+    box.cordon("close", run)
+    assert "is over" in box.refusal("cp", source, f"{run}:file")
+
+
+def test_paths_are_the_sandboxs_own(box):
+    canary = box.write(box.home / "canary", "canary")
+    run = create(box)
+    call(box, run, f"ln -s {canary} link; mkfifo pipe")
+    for path in ("link", canary, "../canary", "pipe", "/proc/self/fd/1", "/dev/zero"):
+        box.refusal("cp", f"{run}:{path}", box.root / "taken")
+    box.cordon("cp", "README", f"{run}:link", status=None)
+    assert canary.read_text() == "canary" and not (box.root / "taken").exists()
+
+
+def test_credentials_stay_outside(box):
+    source = box.root / "source"
+    for name in (".env", "sub/.aws/credentials", "private.txt", ".git/objects/packed"):
+        box.write(source / name, "SECRET=canary-value\n")
+    box.write(source / ".npmrc", "fund=false\n//registry.test/:_authToken=canary-value\n")
+    box.write(source / "code.c", "int main;")
+    run = create(box, "--policy", box.policy("defaults: {hide: [private.txt]}"))
+    report = box.json("cp", source, f"{run}:/tmp/copy")
+    assert {".env", ".git", "private.txt"} < set(report["left_out"]) and report["scrubbed"] == [".npmrc"]
+    inside = call(box, run, "find /tmp/copy -type f -exec cat {} +")["stdout"]
+    assert "int main" in inside and "fund=false" in inside and "canary" not in inside
+    for path in (source / ".env", source / "sub/.aws", source / "private.txt", source / ".git", box.home, box.state):
+        assert "cannot copy" in box.refusal("cp", path, f"{run}:/tmp/other")
+
+
+def test_what_comes_out_is_bounded(box):
+    run = create(box, "--limit", "disk=64M")
+    call(box, run, "truncate -s 100G /tmp/sparse")
+    assert "larger than the run's disk limit" in box.refusal("cp", f"{run}:/tmp/sparse", box.root / "sparse")
+    assert not (box.root / "sparse").exists()
