@@ -26,6 +26,7 @@ Listener = Callable[[str], object]
 class Command(NamedTuple):
     words: list[str]
     directory: str
+    env: Mapping[str, str] | None
 
 
 Steps = Generator[Call | Command, Any, T]
@@ -51,6 +52,7 @@ class Options:
         """Paths are from the caller's directory as it is now, and not from the project's."""
         if any(isinstance(many, (str, os.PathLike)) for many in (self.allow, self.read, self.arguments)):
             raise TypeError("allow, read and arguments each take a list")
+        _check_variables(self.env)
         if not os.path.isdir(self.project):
             raise CordonError(f"the project {os.fspath(self.project)} is not a directory")
         return replace(
@@ -64,13 +66,20 @@ class Options:
     def words(self) -> list[str]:
         pairs = [("role", self.role), ("policy", self.policy), ("isolation", self.isolation), ("name", self.name)]
         pairs += [("limit", f"{name}={_amount(value)}") for name, value in self.limits.items()]
-        pairs += [("env", f"{name}={value}") for name, value in self.env.items()]
+        pairs += [("env", name) for name in self.env]  # a value here would show in ps
         pairs += [*(("allow", host) for host in self.allow), *(("read", path) for path in self.read)]
         return [f"--{name}={value}" for name, value in pairs if value is not None] + list(self.arguments)
 
 
 def _absolute(path: StrPath) -> str:
     return os.path.abspath(os.path.expanduser(path))
+
+
+def _check_variables(env: Mapping[str, str]) -> None:
+    if not all(isinstance(value, str) for value in env.values()):
+        raise TypeError("a variable's value must be a string")
+    if any("=" in name for name in env):
+        raise ValueError("a variable's name cannot have '=' in it")
 
 
 def _amount(value: str | float) -> str:
@@ -125,7 +134,8 @@ class _Tail:
 
     def finish(self) -> bytes:
         self.add(b"")
-        return bytes(self.data.lstrip(bytes(range(0x80, 0xC0))) if self.is_truncated else self.data)
+        head = self.data[:3]  # may be the rest of a character
+        return bytes((head.lstrip(bytes(range(0x80, 0xC0))) if self.is_truncated else head) + self.data[3:])
 
 
 def _as_bytes(data: str | bytes | None) -> bytes:
@@ -137,8 +147,7 @@ def _command_fields(
 ) -> list[tuple[str, object]]:
     if timeout is not None and not 0 < timeout < 1e9:
         raise ValueError("a timeout is a number of seconds, and more than 0")
-    if any("=" in name for name in env or {}):
-        raise ValueError("a variable's name cannot have '=' in it")
+    _check_variables(env or {})
     words = [command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
     return [
         ("tool", "exec"),
@@ -162,8 +171,9 @@ class Operations:
         self._ending: SandboxEnded | None = None  # once a caller has been told
         self._is_closed = False
 
-    def _cordon(self, *words: str, check: bool = True) -> Steps[bytes]:
-        done: CompletedProcess[bytes] = yield Command([str(self.options.program), *words], str(self.options.project))
+    def _cordon(self, *words: str, check: bool = True, env: Mapping[str, str] | None = None) -> Steps[bytes]:
+        command = Command([str(self.options.program), *words], str(self.options.project), env)
+        done: CompletedProcess[bytes] = yield command
         if done.returncode and (check or not done.stdout):
             raise CordonError(done.stderr.decode(errors="replace").removeprefix("cordon: ").strip())
         return done.stdout
@@ -173,7 +183,8 @@ class Operations:
             return
         origin = [f"--from={self._origin}"] if self._origin else []
         words = ["create", "--json", "--quiet", f"--owner={os.getpid()}", *origin, *self.options.words()]
-        made = json.loads((yield from self._cordon(*words)))
+        values = {f"CORDON_ENV_{name}": value for name, value in self.options.env.items()}
+        made = json.loads((yield from self._cordon(*words, env={**os.environ, **values} if values else None)))
         self.id, self.directory = made["id"], made["directory"]
         self.ports = {port["to"]: port["port"] for port in made["ports"]}
         if made["protocol"] != PROTOCOL:
@@ -277,9 +288,9 @@ class Operations:
 
     def _write_file(self, path: StrPath, contents: str | bytes) -> Steps[None]:
         """Makes its directories too."""
-        yield from self._call(
-            [("tool", "write_file"), ("word", os.fsdecode(path))], _as_bytes(contents), (len, len), path
-        )
+        data = _as_bytes(contents)
+        fields = [("tool", "write_file"), ("word", os.fsdecode(path)), ("max_bytes", len(data))]
+        yield from self._call(fields, data, (len, len), path)
 
     def _diff(self) -> Steps[str]:
         """The changes to the project so far, as a patch. It does not count as a human's review."""

@@ -17,7 +17,8 @@ T = TypeVar("T")
 
 def _perform(step: Call | Command) -> object:
     if isinstance(step, Command):
-        return subprocess.run(step.words, cwd=step.directory, stdin=subprocess.DEVNULL, capture_output=True)
+        null = subprocess.DEVNULL
+        return subprocess.run(step.words, cwd=step.directory, env=step.env, stdin=null, capture_output=True)
     while not step.advance(-1):
         pass
     return None
@@ -27,7 +28,7 @@ async def _perform_async(step: Call | Command) -> object:
     if isinstance(step, Command):
         pipe, null = subprocess.PIPE, subprocess.DEVNULL
         child = await asyncio.create_subprocess_exec(
-            *step.words, cwd=step.directory, stdin=null, stdout=pipe, stderr=pipe
+            *step.words, cwd=step.directory, env=step.env, stdin=null, stdout=pipe, stderr=pipe
         )
         out, err = await child.communicate()
         return subprocess.CompletedProcess(step.words, await child.wait(), out, err)

@@ -58,7 +58,7 @@ def _read_answer(message: bytes) -> Answer:
 def encode_fields(fields: Iterable[tuple[str, object]]) -> bytes:
     parts = [os.fsencode(f"{name}={value}") for name, value in fields if value is not None]
     if any(b"\0" in part for part in parts):
-        raise ValueError("a command, a path or a variable cannot have a NUL in it")
+        raise ValueError("embedded null byte in a command, a path or a variable")
     return b"\0".join(parts) + b"\0\0"
 
 

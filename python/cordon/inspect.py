@@ -1,14 +1,17 @@
 """The sandbox provider `cordon`, for Inspect. Only Inspect imports this module, through the package's entry point."""
 
+import asyncio
 import errno
 import functools
+import logging
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, overload
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar, overload
 
+from inspect_ai.log import transcript
+from inspect_ai.tool import ToolError
 from inspect_ai.util import (
     ExecResult,
     LimitExceededError,
@@ -25,9 +28,10 @@ from inspect_ai.util import (
 )
 from pydantic import BaseModel, ConfigDict
 
-from . import AsyncSandbox, LimitReached, Options, Refused, SandboxEnded
+from . import AsyncSandbox, CordonError, LimitReached, Options, Refused, SandboxEnded
 from ._sandbox import _awaitable
 
+T = TypeVar("T")
 USERS = (None, "agent", "1000")  # the sandbox's only one
 
 
@@ -61,11 +65,33 @@ def _check_user(user: str | None) -> None:
         raise SandboxUserUnsupportedError(f"a sandbox of cordon's has one user, agent, and cannot act as {user}")
 
 
+def _is_scoring() -> bool:
+    return any(event.event == "span_begin" and event.type == "scorers" for event in transcript().events)
+
+
+def _translate(error: Exception) -> Exception:
+    """A limit ends the sample, as one of Inspect's own does. What else a model can cause is an error that it reads."""
+    if isinstance(error, LimitReached):
+        # Without a source that lies outside the tool call, Inspect would only tell the model, and go on.
+        return LimitExceededError("custom", value=0, limit=0, message=str(error), source=time_limit(None))
+    if isinstance(error, SandboxEnded):
+        return SandboxUnavailableError(str(error))
+    if isinstance(error, Refused):
+        return PermissionError(errno.EPERM, str(error))
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return PermissionError(error.errno, error.strerror, error.filename)
+    if isinstance(error, OSError) and error.errno == errno.EFBIG:
+        return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+    return ToolError(str(error))
+
+
 @sandboxenv(name="cordon")
 class CordonSandbox(SandboxEnvironment):
     def __init__(self, box: AsyncSandbox, keeps_changes: bool) -> None:
         super().__init__()
         self.box, self._keeps_changes = box, keeps_changes
+        self._ended: AsyncSandbox | None = None  # the sample's own, once `box` is a fork for its scorers
+        self._forking = asyncio.Lock()
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -92,9 +118,12 @@ class CordonSandbox(SandboxEnvironment):
             sandbox = environment.as_type(CordonSandbox)
             try:
                 await (sandbox.box.kill() if interrupted else sandbox.box.close())
+            except SandboxEnded as error:  # after the sample's last call
+                logging.getLogger(__name__).warning("%s", error)
             finally:
-                if not sandbox._keeps_changes:
-                    await _awaitable(sandbox.box._cordon)("discard", sandbox.box.id)
+                fork = [sandbox.box] if sandbox._ended else []
+                for box in fork + ([] if sandbox._keeps_changes else [sandbox._ended or sandbox.box]):
+                    await _awaitable(box._cordon)("discard", box.id)
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
@@ -106,19 +135,28 @@ class CordonSandbox(SandboxEnvironment):
         _check_user(user)
         return SandboxConnection(type="cordon", command=f"cordon exec {self.box.id} -- bash")
 
-    @contextmanager
-    def _translated(self, user: str | None) -> Iterator[None]:
-        """A limit ends the sample, as one of Inspect's own does. A refusal is an error that the model reads."""
+    async def _use_fork_if_ended(self, call: Callable[[AsyncSandbox], Awaitable[T]]) -> T:
+        """A sample that reached a limit is scored all the same, on a copy of its files."""
+        box = self.box
+        try:
+            return await call(box)
+        except LimitReached:
+            if not _is_scoring() or (self._ended and box is not self._ended):
+                raise
+        async with self._forking:
+            if not self._ended:
+                await _awaitable(box._cordon)("wait", "--json", box.id, check=False)
+                self._ended, self.box = box, await box.fork()
+        return await call(self.box)
+
+    async def _call(self, user: str | None, call: Callable[[AsyncSandbox], Awaitable[T]]) -> T:
         _check_user(user)
         try:
-            yield
-        except LimitReached as error:
-            # Without a source that lies outside the tool call, Inspect would only tell the model, and go on.
-            raise LimitExceededError("custom", value=0, limit=0, message=str(error), source=time_limit(None)) from error
-        except SandboxEnded as error:
-            raise SandboxUnavailableError(str(error)) from error
-        except Refused as error:
-            raise PermissionError(errno.EPERM, str(error)) from error
+            return await self._use_fork_if_ended(call)
+        except (FileNotFoundError, IsADirectoryError, PermissionError):
+            raise
+        except (CordonError, OSError, UnicodeEncodeError) as error:
+            raise _translate(error) from error
 
     async def exec(
         self,
@@ -132,13 +170,13 @@ class CordonSandbox(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-        with self._translated(user):
-            try:
-                done = await self.box.exec(
-                    cmd, input=input, cwd=cwd, env=env, timeout=timeout or None, max_output=limit
-                )
-            except (FileNotFoundError, NotADirectoryError) as error:
-                return ExecResult(False, 126, "", f"cannot start in {cwd}: {error.strerror}")
+        try:
+            done = await self._call(
+                user,
+                lambda box: box.exec(cmd, input=input, cwd=cwd, env=env, timeout=timeout or None, max_output=limit),
+            )
+        except (FileNotFoundError, ToolError) as error:
+            return ExecResult(False, 126, "", str(error))
         if done.timed_out:
             message = f"Command timed out after {timeout} seconds"
             raise SandboxTimeoutError(message, done.stdout + done.stderr, reason="command")
@@ -149,11 +187,7 @@ class CordonSandbox(SandboxEnvironment):
         return ExecResult(done.exit_code == 0, done.exit_code, done.stdout, done.stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with self._translated(user):
-            try:
-                await self.box.write_file(file, contents)
-            except OSError as error:
-                raise PermissionError(error.errno, error.strerror, file) if error.errno == errno.EROFS else error
+        await self._call(user, lambda box: box.write_file(file, contents))
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str:
@@ -164,11 +198,6 @@ class CordonSandbox(SandboxEnvironment):
         ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        with self._translated(user):
-            try:
-                contents = await self.box.read_bytes(file, max_bytes=SandboxEnvironmentLimits.MAX_READ_FILE_SIZE)
-            except OSError as error:
-                if error.errno == errno.EFBIG:
-                    raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from error
-                raise
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        contents = await self._call(user, lambda box: box.read_bytes(file, max_bytes=limit))
         return contents.decode() if text else contents

@@ -45,7 +45,7 @@ static int copy(const struct arguments *arguments, struct copy_report *report)
         json_print(json);
         return 0;
     }
-    say_paths(goes_in ? "left out, as credentials, hidden paths or git's own files"
+    say_paths(goes_in ? "left out, as credentials, hidden paths, special files or git's own files"
                       : "left out, as links, special files or git's own files",
               &report->left_out);
     say_paths("copied without the credentials in them", &report->scrubbed);

@@ -2,6 +2,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/fd.h"
+#include "common/base/path.h"
 
 #include <stdio.h>
 
@@ -46,13 +47,19 @@ static bool is_one_of(const char *name, const char *names)
     return strv_contains(&list, name);
 }
 
+static bool is_shell(pid_t pid)
+{
+    AUTO_FREE char *link = xformat("/proc/%d/exe", pid), *program = read_link(AT_FDCWD, link);
+    return program && is_one_of(path_name(program), "sh bash dash ash zsh ksh ksh93 mksh fish busybox");
+}
+
 /* The subshell of $(cordon create | jq ...), and a wrapper such as timeout, end as soon as this does. */
 static pid_t find_caller(void)
 {
     for (pid_t pid = getppid();;) {
         struct ancestor one = read_ancestor(pid);
-        bool is_subshell =
-            (one.flags & FORKED_WITHOUT_EXEC) && streq(one.name, read_ancestor(one.parent).name);
+        bool is_subshell = (one.flags & FORKED_WITHOUT_EXEC) &&
+                           streq(one.name, read_ancestor(one.parent).name) && is_shell(pid);
         if (!one.parent || !(is_subshell || is_one_of(one.name, "timeout time sudo doas runuser xargs")))
             return pid;
         pid = one.parent;

@@ -69,8 +69,7 @@ static int collect(const struct state *state, const struct record *record, struc
 {
     AUTO_CALLER struct caller caller = {CALLER_NEW, .max_kept = MAX_JSON_OUTPUT};
     struct call_result *result = &caller.result;
-    caller.streams_input = !call->in_background && has_input();
-    caller.source = caller.streams_input ? STDIN_FILENO : -1;
+    caller.passes_stdin = !call->in_background && has_input();
     if (caller_start(&caller, record, call) < 0) {
         *result = (struct call_result){.end = result->end ?: CALL_FAILED, .why = *last_error()};
     } else if (caller_finish(&caller) == 0 && call->in_background && result->launch_error) {
@@ -96,10 +95,13 @@ static int exec(const struct arguments *arguments)
     AUTO_RECORD struct record record = RECORD_CLOSED;
     AUTO_CALL struct call call = {.tool = xstrdup(TOOL_EXEC)};
     struct run_id id;
-    if (read_options(arguments, &call) < 0 || find_run(arguments, &state, &id) < 0 ||
-        record_open(&record, &state, &id) < 0)
-        return -1;
     bool as_json = argument(arguments, "json");
+    if (read_options(arguments, &call) < 0 || find_run(arguments, &state, &id) < 0 ||
+        record_open(&record, &state, &id) < 0) {
+        if (as_json)
+            print_result(&(struct caller){.result = {.end = CALL_FAILED, .why = *last_error()}});
+        return -1;
+    }
     return as_json || call.in_background ? collect(&state, &record, &call, as_json)
                                          : exec_in_run(&record, &call);
 }

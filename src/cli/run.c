@@ -67,10 +67,33 @@ static int add_findings(struct sandbox_spec *spec, const struct arguments *argum
     return 0;
 }
 
-static int execute(struct sandbox_spec *spec, const struct arguments *arguments, int record_file,
-                   struct run_result *result)
+static int record_file = -1; /* for --record, until that is written */
+static struct error record_error;
+
+/* Even a refusal leaves a record there, so that a script can always read an outcome. */
+static void write_record(const struct record *record)
+{
+    struct error cause = *last_error();
+    if (record_file < 0)
+        return;
+    json_auto_t *refusal = json_pack("{s:i, s:n, s:s, s:n, s:i, s:o}", "format", RECORD_FORMAT, "id",
+                                     "outcome", outcome_name(OUTCOME_ERROR), "limit", "exit_code",
+                                     STATUS_ERROR, "reason", json_text(cause.message));
+    AUTO_BUF struct buf line = {0};
+    json_auto_t *json = record ? record_to_json(record) : NULL;
+    json_add_line(&line, json ?: refusal);
+    if (write_all(record_file, line.data, line.length) < 0) {
+        fail_errno("--record: cannot write the record");
+        record_error = *last_error();
+    }
+    close_fd(&record_file);
+    error_restore(&cause);
+}
+
+static int execute(struct sandbox_spec *spec, const struct arguments *arguments, struct run_result *result)
 {
     spec->command = arguments->operands;
+    spec->on_recorded = write_record;
     spec->takes_grants = true;
     spec->keeps_conversations = true;
     spec->agent = argument(arguments, "agent");
@@ -106,19 +129,6 @@ static int execute(struct sandbox_spec *spec, const struct arguments *arguments,
     return run_execute(spec, result);
 }
 
-/* Even a refusal leaves a record there, so that a script can always read an outcome. */
-static int write_record(int file, const struct record *record)
-{
-    struct error cause = *last_error();
-    json_auto_t *refusal = json_pack("{s:i, s:n, s:s, s:n, s:i, s:o}", "format", RECORD_FORMAT, "id",
-                                     "outcome", outcome_name(OUTCOME_ERROR), "limit", "exit_code",
-                                     STATUS_ERROR, "reason", json_text(cause.message));
-    AUTO_BUF struct buf line = {0};
-    json_auto_t *json = record ? record_to_json(record) : NULL;
-    json_add_line(&line, json ?: refusal);
-    return write_all(file, line.data, line.length) < 0 ? fail_errno("--record: cannot write the record") : 0;
-}
-
 /* In a process of its own, since a process can supervise only one run, and publishing starts more. */
 static int publish_if_asked(const struct role *role, const struct record *record)
 {
@@ -141,13 +151,16 @@ int run_from_arguments(struct sandbox_spec *spec, const struct arguments *argume
 {
     /* Emptied now, so that an earlier run's record cannot pass for this one's if the supervisor dies. */
     const char *path = argument(arguments, "record");
-    AUTO_CLOSE int file = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) : -1;
-    if (path && file < 0)
+    record_file = path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY | O_CLOEXEC, 0666) : -1;
+    if (path && record_file < 0)
         return fail_errno("--record: cannot write %s", path);
     struct run_result result = {0};
-    int status = execute(spec, arguments, file, &result);
-    if (path && write_record(file, result.record) < 0)
+    int status = execute(spec, arguments, &result);
+    write_record(NULL);
+    if (*record_error.message) {
+        error_restore(&record_error);
         return -1;
+    }
     /* The terminal was raw, so the script or loop around cordon has not heard of the Ctrl-C yet. */
     if (result.was_interrupted)
         kill(0, SIGINT);

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from box import tree
+from box import tree, wait_for
 from test_create import call, create
 
 
@@ -83,3 +83,44 @@ def test_what_comes_out_is_bounded(box):
     call(box, run, "truncate -s 100G /tmp/sparse")
     assert "larger than the run's disk limit" in box.refusal("cp", f"{run}:/tmp/sparse", box.root / "sparse")
     assert not (box.root / "sparse").exists()
+
+
+def test_a_credential_stays_outside_under_any_name(box):
+    box.write("config/dev", "PW=canary-value\n")
+    box.write("config/plain", "plain")
+    (box.project / ".env").symlink_to("config/dev")
+    box.write(box.root / "elsewhere/values", "PW=canary-value\n")
+    (box.root / "elsewhere/.env").symlink_to("values")
+    (box.root / "alias").symlink_to("elsewhere/.env")
+    os.mkfifo(box.project / "config/pipe")
+    run = create(box)
+    for path in (".env", "config/dev", box.root / "elsewhere/.env", box.root / "alias"):
+        assert "credential" in box.refusal("cp", path, f"{run}:/tmp/taken")
+    assert sorted(box.json("cp", "config", f"{run}:/tmp/config")["left_out"]) == ["dev", "pipe"]
+    assert call(box, run, "cat /tmp/config/*")["stdout"] == "plain"
+
+
+def test_an_empty_directory_is_filled_and_stays_itself(box):
+    run = create(box)
+    call(box, run, "mkdir /tmp/d; echo text >/tmp/d/file")
+    box.call(["mkdir", "-m", "700", box.root / "private"])
+    before = (box.root / "private").stat()
+    box.cordon("cp", f"{run}:/tmp/d/.", box.root / "private")
+    after = (box.root / "private").stat()
+    assert (after.st_ino, after.st_mode) == (before.st_ino, before.st_mode)
+    assert os.listdir(box.root / "private") == ["file"]
+
+
+def test_a_copy_that_cannot_be_right_fails_and_leaves_nothing(box):
+    run = create(box)
+    assert "does not know its size" in box.refusal("cp", f"{run}:/proc/meminfo", box.root / "new/deep/file")
+    assert not (box.root / "new").exists()
+    box.call(["mkdir", box.root / "empty"])
+    assert "Not a directory" in box.refusal("cp", box.root / "empty", f"{run}:README")
+    box.cordon("cp", "README", f"{run}:~")
+    assert call(box, run, "cat README", "--cwd", "~")["stdout"] == "hello\n"
+    call(box, run, "mkdir /tmp/many; cd /tmp/many; seq 30000 | xargs touch")
+    copying = box.popen([box.program, "cp", f"{run}:/tmp/many", box.root / "many"])
+    wait_for(lambda: list(box.root.glob(".cordon-cp-*/received")))
+    copying.terminate()
+    assert copying.wait(30) == -15 and not list(box.root.glob(".cordon-cp-*"))

@@ -194,3 +194,33 @@ def test_a_peek_is_no_review(box):
     box.cordon("close", run)
     assert "+new" in box.cordon("diff", "--peek", run).stdout
     assert "no changes have been shown" in box.refusal("apply")
+
+
+@pytest.mark.parametrize("noise", ["while sleep 0.05; do echo tick; done", "yes"])
+@pytest.mark.user_only
+def test_what_a_command_leaves_printing_does_not_hold_its_answer(box, noise):
+    done = call(box, create(box), f"({noise}) >&2 & echo started")
+    assert (done["exit_code"], done["stdout"]) == (0, "started\n")
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_repeat_is_a_call_whose_stdin_brought_nothing(box, flags):
+    run = create(box, "--limit", "repeats=2")
+    for text in "abcd":
+        box.cordon("exec", *flags, run, "cat", input=text)
+    for _ in range(3):
+        box.cordon("exec", *flags, run, "cat", input="", status=None)
+    assert box.json("wait", run, status=124)["limit"] == "repeats"
+
+
+def test_exec_takes_no_input_that_the_command_does_not_read(box):
+    loop = 'seq 3 | while read n; do "$0" exec --json "$1" echo $n; done'
+    assert box.call(["sh", "-c", loop, box.program, create(box)]).stdout.count("exit_code") == 3
+    assert "nowhere" in json.loads(box.cordon("exec", "--json", "nowhere", "true", status=125).stdout)["error"]
+
+
+def test_closing_in_the_middle_of_a_call_is_no_completion(box):
+    run = create(box)
+    calling = box.popen([box.program, "exec", run, "sh", "-c", "echo up; sleep 300"])
+    calling.stdout.readline()
+    assert box.json("close", run, status=137)["outcome"] == "killed"

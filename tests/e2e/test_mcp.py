@@ -1,6 +1,7 @@
 """`cordon mcp`: by hand in both eras, with the official SDK's client, and with the real Claude Code."""
 
 import json
+import select
 import subprocess
 
 import pytest
@@ -198,3 +199,13 @@ def test_claude_code_works_through_it(box, agents, model):
     assert "default" in results and "+more" in results and "canary" not in results
     assert (box.project / "README").read_text() == "hello\n"
     assert box.json("wait")["outcome"] == "completed"
+
+
+def test_an_error_names_its_request_and_a_signal_is_heard_at_a_full_pipe(box):
+    client = Client(box)
+    for odd in ("a\ud83d", 10**30):
+        assert client.ask("tools/call", name="exec", arguments={"command": odd})["code"] == -32700
+    client.send("tools/call", name="exec", arguments={"command": "seq 40000"})
+    select.select([client.process.stdout], [], [], 60)
+    client.process.terminate()
+    client.process.wait(20)

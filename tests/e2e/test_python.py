@@ -149,6 +149,41 @@ def test_asyncio_runs_calls_side_by_side_and_cancels_them(python):
     )
 
 
+@pytest.mark.both_tiers
+def test_a_cancelled_write_leaves_the_old_file(python):
+    python(
+        """
+        async def main():
+            async with cordon.AsyncSandbox() as box:
+                await box.exec("echo old >kept; chmod 755 kept")
+                for name in ("kept", "new"):
+                    task = asyncio.create_task(box.write_file(name, bytes(50 << 20)))
+                    await asyncio.sleep(0)
+                    task.cancel()
+                    await asyncio.wait([task])
+                await box.exec("while ls -A | grep -q -e cordon-write -e new; do :; done")
+                assert await box.read_file("kept") == "old\\n"
+                await box.write_file("kept", "#!/bin/sh\\necho ran")
+                assert (await box.exec("./kept")).stdout == "ran\\n"
+        asyncio.run(main())
+        """
+    )
+
+
+def test_values_stay_out_of_ps_and_the_record_is_there_at_close(box, python):
+    python(
+        f"""
+        import json, pathlib, subprocess
+        record = pathlib.Path({str(box.root / "record")!r})
+        with cordon.Sandbox(env=dict(WORD="canary" + "-value"), arguments=["--record", str(record)]) as box:
+            assert box.exec("echo $WORD").stdout == "canary-value\\n"
+            assert "canary" + "-value" not in subprocess.getoutput("ps -ww -o args -C cordon")
+            assert box.exec("wc -c <<E; echo $#\\n" + "x" * 500_000 + "\\nE\\n").stdout == "500001\\n0\\n"
+        assert json.loads(record.read_text())["outcome"] == "completed"
+        """
+    )
+
+
 def test_it_installs_from_a_git_url(tmp_path, harness_python):
     shutil.copytree(TOP / "python", tmp_path / "clone/python")
     env = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path)}
@@ -267,3 +302,52 @@ def test_an_inspect_task_with_fifty_samples_at_once(box, harness_python):
     records = [box.json("show", path.name) for path in (box.state / "runs").iterdir()]
     assert sorted(record["outcome"] for record in records) == ["completed"] * 49 + ["limit"]
     assert {record["changeset"]["state"] for record in records} <= {"discarded", "empty"}
+
+
+ROUGH_TASK = """
+import anyio
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import Score, accuracy, scorer
+from inspect_ai.solver import solver
+from inspect_ai.tool import ToolError
+from inspect_ai.util import sandbox
+from cordon.inspect import Config
+
+@solver
+def act():
+    async def solve(state, _):
+        await sandbox().write_file("work", "done")
+        if state.input == "loop":
+            while True:
+                await sandbox().exec(["true"])
+        if state.input == "odd":
+            for path in ("/dev/null", "", "work/below"):
+                with raises(ToolError):
+                    await sandbox().read_file(path)
+        if state.input == "late":
+            await sandbox().exec(["sh", "-c", "(sleep 0.1; head -c 9M /dev/zero >/tmp/large) >/dev/null 2>&1 &"])
+            while (await sandbox().as_type(CordonSandbox).box.record())["outcome"] == "running":
+                await anyio.sleep(0.05)
+        return state
+    return solve
+
+@scorer(metrics=[accuracy()])
+def look():
+    async def score(state, _):
+        return Score(value=state.input == "late" or (await sandbox().exec(["cat", "work"])).stdout == "done")
+    return score
+
+samples = [Sample(text) for text in ("loop", "odd", "late")]
+task = Task(samples, solver=act(), scorer=look(), sandbox=("cordon", Config(limits={"tool_calls": 9, "disk": "4M"})))
+(log,) = eval(task, model="mockllm/model", display="none", log_dir="../logs")
+assert log.status == "success", log.error
+assert all(sample.scores["look"].value for sample in log.samples) and log.samples[0].limit
+"""
+
+
+@pytest.mark.container_only
+@pytest.mark.user_only
+def test_no_sample_can_fail_the_whole_evaluation(box, harness_python):
+    program = PRELUDE + "from cordon.inspect import CordonSandbox" + ROUGH_TASK
+    box.call([harness_python, "-c", program], env={"CORDON_PROGRAM": box.program}, timeout=120)

@@ -81,6 +81,9 @@ static int send_opened(struct file_sender *sender, int fd, const char *name, con
         return fail_errno("cannot read %s/%s", name, path);
     if (depth > MAX_DEPTH || strlen(path) >= PATH_MAX)
         return fail("%s has more than %d levels, or too long a path", name, MAX_DEPTH);
+    if (S_ISREG(status.st_mode) && !status.st_size && pread(fd, &(char){0}, 1, 0) > 0)
+        return fail("%s%s%s does not know its size, as is so in /proc. Copy it with cat first", name,
+                    *path ? "/" : "", path);
     AUTO_FREE char *target = S_ISLNK(status.st_mode) ? read_link(fd, "") : NULL;
     if (send_entry(sender, path, &status, fd, target ?: text) < 0)
         return fail_context("%s%s%s", name, *path ? "/" : "", path);
@@ -145,7 +148,10 @@ static int receive_entry(struct file_receiver *receiver, const struct file_entry
         return -1;
     if (S_ISDIR(entry->mode)) {
         mode_t mode = receiver->is_hostile ? 0777 : (entry->mode & 0777) | 0700;
-        return mkdirat(dir, name, mode) < 0 && errno != EEXIST ? fail_errno("cannot make it") : 0;
+        if (mkdirat(dir, name, mode) == 0)
+            return 0;
+        AUTO_CLOSE int there = errno == EEXIST ? open_directory(dir, name) : -1;
+        return there < 0 ? fail_errno("cannot make it") : 0;
     }
     if (S_ISLNK(entry->mode) && !receiver->is_hostile) {
         unlinkat(dir, name, 0);

@@ -1,6 +1,7 @@
 #include "common/protocol/init.h"
 
 #include "common/base/fd.h"
+#include "common/base/path.h"
 
 static void write_list(struct buf *out, const struct strv *list)
 {
@@ -101,4 +102,12 @@ int service_request_read(int fd, struct service_request *request)
     bool sound = request->argv.count > 0 && request->name.count == 1 && request->directory.count == 1 &&
                  (request->probe.count > 0 || request->settings.probe < PROBE_HTTP);
     return whole && sound ? 0 : fail("a service is malformed");
+}
+
+char *job_path(const char *path, const char *directory, const struct strv *env)
+{
+    const char *in_home = path_below(path, "~");
+    return *path == '/'
+               ? xstrdup(path)
+               : xformat("%s/%s", in_home ? strv_variable(env, "HOME") ?: "" : directory, in_home ?: path);
 }

@@ -167,3 +167,6 @@ struct service_news {
     uint32_t event;
     int32_t detail;
 };
+
+/* A caller's `path` in the sandbox: absolute, from `directory`, or after "~" from the HOME in `env`. */
+char *job_path(const char *path, const char *directory, const struct strv *env);

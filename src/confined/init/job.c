@@ -7,6 +7,7 @@
 #include "confined/init/spawn.h"
 
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 
 static int open_terminal(struct job *job, const struct job_settings *settings)
@@ -140,17 +141,32 @@ int job_prepare(struct job *job, const struct message *start)
     return 0;
 }
 
+/* One argument may have only 128 KiB, so the shell puts a longer line together from parts. */
+static void pass_to_shell(const char *line, struct strv *argv)
+{
+    enum {
+        PART = 120 << 10
+    };
+    size_t length = strlen(line);
+    strv_split(argv, access("/bin/bash", X_OK) == 0 ? "/bin/bash -c --" : "/bin/sh -c --", " ");
+    strv_add(argv, length <= PART ? line : "eval \"set --; $(printf %s \"$@\")\"");
+    if (length > PART)
+        strv_add(argv, argv->items[0]);
+    for (size_t at = 0; length > PART && at < length; at += PART)
+        strv_take(argv, xstrndup(line + at, MIN(PART, length - at)));
+}
+
 int job_start(struct job *job, const struct message *start)
 {
     const struct job_settings *settings = &request.settings;
     job->is_idle = settings->kind == JOB_KIND_IDLE;
+    job->is_write = settings->kind == JOB_KIND_WRITE;
     if (job->is_idle)
         return 0;
-    char *with_shell[] = {"/bin/bash", "-c", "--", request.argv.items[0], NULL};
-    bool is_line = settings->kind == JOB_KIND_SHELL_LINE;
-    if (is_line && access(with_shell[0], X_OK) < 0)
-        with_shell[0] = "/bin/sh";
-    struct program program = {.argv = is_line ? with_shell : request.argv.items};
+    AUTO_STRV struct strv with_shell = {0};
+    if (settings->kind == JOB_KIND_SHELL_LINE)
+        pass_to_shell(request.argv.items[0], &with_shell);
+    struct program program = {.argv = with_shell.items ?: request.argv.items};
     if ((job_has_terminal(settings) && open_terminal(job, settings) < 0) ||
         choose_streams(job, settings, start, program.streams) < 0)
         return -1;

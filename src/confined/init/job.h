@@ -16,6 +16,7 @@ struct job {
     const struct strv *targets;             /* as in its request */
     uint64_t deadline;
     bool paused;
+    bool is_write;             /* it ends with its input, and clears up if that was cut off */
     bool is_idle;              /* it has started, and has no command */
     struct transfer *transfer; /* or NULL */
     enum git_merge git_merge;  /* what became of the user's commits before it started */

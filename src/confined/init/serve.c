@@ -268,6 +268,8 @@ static void on_socket_wanted(struct job *job)
 static void on_message(struct job *job)
 {
     if (take_message(job, getpid() == 1 ? SERVING_SANDBOX : SERVING_EXEC) < 0) {
+        if (job->is_write)
+            _exit(STATUS_ERROR);
         signal_all(job, SIGKILL);
         if (getpid() != 1)
             subreaper_kill_descendants();

@@ -7,6 +7,7 @@
 #include "common/protocol/file_stream.h"
 
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -54,17 +55,37 @@ static int make_parents(const char *path)
 }
 
 /* Not with splice, which would keep the caller from filling the pipe while the file is written. */
-static int write_one(const char *path)
+static int take_input(int fd, const char *path, uint64_t size)
 {
-    struct stat status;
     char chunk[128 << 10];
-    AUTO_CLOSE int fd = make_parents(path) < 0 ? -1 : open_path(path, O_WRONLY | O_CREAT | O_TRUNC, &status);
-    if (fd < 0)
-        return -1;
-    for (ssize_t got; (got = read(STDIN_FILENO, chunk, sizeof chunk)) != 0;)
+    uint64_t total = 0;
+    for (ssize_t got; (got = read(STDIN_FILENO, chunk, sizeof chunk)) != 0; total += (size_t)got)
         if (got < 0 || write_all(fd, chunk, (size_t)got) < 0)
             return fail_errno("cannot write %s", path);
-    return 0;
+    return total == size ? 0 : fail("the contents of %s were cut off", path);
+}
+
+/* A file is replaced only by a whole one, unless it has other names or its directory cannot be written. */
+static int write_one(const char *path, uint64_t size)
+{
+    struct stat status;
+    bool is_new = lstat(path, &status) < 0;
+    errno = EISDIR;
+    if (has_suffix(path, "/"))
+        return fail_errno("cannot write %s", path);
+    AUTO_CLOSE int fd = make_parents(path) < 0 ? -1 : open_path(path, O_WRONLY | O_CREAT, &status);
+    if (fd < 0)
+        return -1;
+    AUTO_FREE char *real = realpath(path, NULL), *parent = path_parent(real ?: path);
+    AUTO_FREE char *draft = path_join(parent, ".cordon-write-XXXXXX");
+    AUTO_CLOSE int beside = real && !is_new && status.st_nlink == 1 ? mkstemp(draft) : -1;
+    int result = beside < 0 && ftruncate(fd, 0) < 0 ? fail_errno("cannot write %s", path)
+                                                    : take_input(beside < 0 ? fd : beside, path, size);
+    if (result == 0 && beside >= 0 && (fchmod(beside, status.st_mode & 0777) < 0 || rename(draft, real) < 0))
+        result = fail_errno("cannot write %s", path);
+    if (result < 0 && (is_new || beside >= 0))
+        unlink(is_new ? path : draft);
+    return result;
 }
 
 static int read_tree(const char *path, uint64_t *sent)
@@ -96,15 +117,12 @@ static int write_tree(const char *path, const char *name)
 
 static int transfer_files(const struct job_request *request, uint64_t *sent)
 {
-    const char *given = request->argv.items[0], *in_home = after_prefix(given, "~/");
-    const char *directory = in_home ? strv_variable(&request->env, "HOME") : request->directory.items[0];
-    AUTO_FREE char *path =
-        *given == '/' ? xstrdup(given) : xformat("%s/%s", directory ?: "", in_home ?: given);
+    AUTO_FREE char *path = job_path(request->argv.items[0], request->directory.items[0], &request->env);
     switch (request->settings.kind) {
     case JOB_KIND_READ:
         return read_one(path, request->settings.max_bytes, sent);
     case JOB_KIND_WRITE:
-        return write_one(path);
+        return write_one(path, request->settings.max_bytes);
     case JOB_KIND_READ_TREE:
         return read_tree(path, sent);
     default:

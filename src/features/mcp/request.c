@@ -6,6 +6,7 @@
 #include "trusted/helpers/confined.h"
 
 #include <stdio.h>
+#include <strings.h>
 
 #define META "io.modelcontextprotocol/"
 
@@ -90,6 +91,26 @@ static void put_arguments(struct buf *fields, const char *tool, json_t *argument
         put_text(fields, REQUEST_BAD_ARGUMENT, fault);
 }
 
+/*
+ * A client waits for ever for an error that has no id. So a line that is refused for half a surrogate pair, a
+ * huge number or a repeated key is read again, without those, for its id alone.
+ */
+static void put_id_of_unreadable(struct buf *fields, const struct buf *line)
+{
+    AUTO_BUF struct buf plain = {0};
+    buf_add(&plain, line->data ?: "", line->length);
+    for (size_t i = 0; i + 2 < plain.length; i += plain.data[i] == '\\' ? 2 : 1)
+        if (strncasecmp(plain.data + i, "\\ud", 3) == 0)
+            plain.data[i + 2] = 'f';
+    json_auto_t *message =
+        json_loadb(buf_text(&plain), plain.length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    const json_t *id = json_object_get(message, "id");
+    double number = json_real_value(id);
+    json_auto_t *whole =
+        json_is_real(id) && number > -9e15 && number < 9e15 ? json_integer((json_int_t)number) : NULL;
+    put_id(fields, REQUEST_ID, whole ?: id);
+}
+
 void mcp_request_reduce(const struct buf *line, struct buf *fields)
 {
     json_auto_t *message = json_loadb(line->data ?: "", line->length,
@@ -98,6 +119,8 @@ void mcp_request_reduce(const struct buf *line, struct buf *fields)
     const json_t *meta = json_object_get(params, "_meta");
     if (json_object_get(message, "result") || json_object_get(message, "error"))
         return; /* an answer, though the server asks nothing */
+    if (!message)
+        put_id_of_unreadable(fields, line);
     bool has_bad_id = !put_id(fields, REQUEST_ID, id) && id;
     if (has_bad_id || !json_get_text(message, "method") ||
         !streq(json_get_text_or_empty(message, "jsonrpc"), "2.0")) {

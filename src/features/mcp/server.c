@@ -4,6 +4,7 @@
 #include "common/base/fd.h"
 #include "features/mcp/tools.h"
 
+#include <limits.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/signalfd.h>
@@ -43,6 +44,7 @@ struct mcp_server {
     const struct run_id *id;
     bool is_initialized;
     bool has_lost_client;
+    int signals;
     struct buf input;
     bool skips_line; /* the rest of one that is too long */
     struct pending_call calls[MAX_CALLS];
@@ -62,7 +64,14 @@ static void send_line(struct mcp_server *server, json_t *message)
     AUTO_BUF struct buf line = {0};
     json_add_line(&line, message);
     json_decref(message);
-    server->has_lost_client |= write_all(STDOUT_FILENO, line.data, line.length) < 0;
+    /* In pieces that cannot block, so that a signal is heard while the client does not read. */
+    for (size_t at = 0; at < line.length && !server->has_lost_client; at += PIPE_BUF) {
+        struct pollfd watch[] = {{.fd = server->signals, .events = POLLIN},
+                                 {.fd = STDOUT_FILENO, .events = POLLOUT}};
+        TEMP_FAILURE_RETRY(poll(watch, COUNT(watch), -1));
+        server->has_lost_client = !watch[1].revents || write_all(STDOUT_FILENO, line.data + at,
+                                                                 MIN(PIPE_BUF, line.length - at)) < 0;
+    }
 }
 
 static bool is_new_era(const struct mcp_request *request)
@@ -289,7 +298,7 @@ bool mcp_serve(const struct state *state, const struct run_id *id)
 {
     static struct mcp_server server;
     AUTO_CLOSE int signals = take_signals();
-    server = (struct mcp_server){.state = state, .id = id};
+    server = (struct mcp_server){.state = state, .id = id, .signals = signals};
     for (uint64_t end_by = NEVER;
          !server.has_lost_client && (end_by == NEVER || (server.call_count && clock_now() < end_by));) {
         struct pollfd watch[2 + MAX_CALLS * CALLER_FDS] = {

@@ -105,6 +105,8 @@ int mcp_tool_prepare(const struct mcp_request *request, struct call *call, struc
     if (!streq(call->tool, TOOL_EXEC)) {
         strv_add(&call->words, fields[REQUEST_PATH].data);
         buf_add(&call->input, fields[REQUEST_CONTENT].data ?: "", fields[REQUEST_CONTENT].length);
+        if (streq(call->tool, TOOL_WRITE_FILE))
+            call->max_bytes = call->input.length;
         return 0;
     }
     strv_add(&call->words, fields[REQUEST_COMMAND].data);

@@ -316,11 +316,15 @@ void approvals_add_outside_call(struct approvals *approvals, struct outside_call
     action->on_verdict = call->on_verdict;
     action->context = call->context;
     action->call_id = xformat("call_%ju", (uintmax_t)approvals->calls + 1);
-    if (call->has_stream)
-        approvals->last_call = (struct digest){0};
+
     judge_call(approvals, action, call->logged.data ?: action->input.data, &(struct proxy_approval_query){0},
                false);
     buf_free(&call->logged);
+}
+
+void approvals_forget_last_call(struct approvals *approvals)
+{
+    approvals->last_call = (struct digest){0};
 }
 
 void approvals_withdraw_outside_call(struct approvals *approvals, const void *context)

@@ -69,7 +69,6 @@ int approvals_on_decision(struct approvals *approvals, const struct message *mes
 struct outside_call {
     const char *name;
     struct buf input, logged; /* JSON; the second is empty unless the log is to have less */
-    bool has_stream;          /* it has more input, so it repeats no other */
     void (*on_verdict)(void *context, const char *refusal); /* with NULL if it is allowed */
     void *context;
 };
@@ -78,6 +77,8 @@ struct outside_call {
 void approvals_add_outside_call(struct approvals *approvals, struct outside_call *call);
 /* Refuses the call with this context, if it is still undecided. */
 void approvals_withdraw_outside_call(struct approvals *approvals, const void *context);
+/* For a call with more input than was judged, which therefore repeats no other. */
+void approvals_forget_last_call(struct approvals *approvals);
 
 /* Lets go what waits only because no rule named a host that this new one does. */
 void approvals_on_grant(struct approvals *approvals, const struct rule *rule);

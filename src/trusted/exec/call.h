@@ -28,10 +28,11 @@
 
 struct call {
     char *tool;
-    struct strv words; /* a program and its arguments, a line for the shell, or as for enum job_kind */
-    struct strv env;   /* NAME=VALUE */
-    char *cwd;         /* or NULL */
-    uint64_t timeout, max_bytes; /* 0 for none */
+    struct strv words;  /* a program and its arguments, a line for the shell, or as for enum job_kind */
+    struct strv env;    /* NAME=VALUE */
+    char *cwd;          /* or NULL */
+    uint64_t timeout;   /* 0 for none */
+    uint64_t max_bytes; /* of a file that is read, or 0 for any; of one that is written, its exact size */
     uint64_t is_line, is_tree, in_background;
     struct buf input;
 };

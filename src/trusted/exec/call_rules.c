@@ -72,7 +72,6 @@ void call_describe(const struct call *call, bool has_stream, struct outside_call
     if (call->input.length)
         json_set_data(input, kind == JOB_KIND_WRITE ? "content" : "input", &call->input);
     described->name = call->tool;
-    described->has_stream = has_stream;
 
     /* A variable's value may be a secret, so the log gets only its name. */
     STRV_FOR_EACH (assignment, &call->env)

@@ -70,7 +70,7 @@ int caller_start(struct caller *caller, const struct record *record, struct call
         caller->unsent = call->input;
         call->input = (struct buf){0};
     }
-    bool has_input = caller->streams_input || caller->unsent.length;
+    bool has_input = caller->streams_input || caller->passes_stdin || caller->unsent.length;
     for (int stream = !has_input; stream <= CALLER_STDERR && !call->in_background; stream++) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) < 0)
@@ -82,6 +82,13 @@ int caller_start(struct caller *caller, const struct record *record, struct call
         else
             fcntl(caller->fds[stream], F_SETFL, O_NONBLOCK);
     }
+    if (caller->passes_stdin) {
+        caller->pump = (struct input_pump){.from = STDIN_FILENO,
+                                           .to = take_fd(&caller->fds[CALLER_STDIN]),
+                                           .unread = fcntl(request.fds[1], F_DUPFD_CLOEXEC, 0)};
+        if (input_pump_start(&caller->pump) < 0)
+            return -1;
+    }
     /* A supervisor that has gone shows when its answer is read. */
     message_send_whole(caller->fds[CALLER_CHANNEL], &request);
     return 0;
@@ -92,24 +99,16 @@ void caller_watch(const struct caller *caller, struct pollfd *watch)
     for (int i = 0; i < CALLER_FDS; i++)
         watch[i] = (struct pollfd){.fd = caller->fds[i], .events = i == CALLER_STDIN ? POLLOUT : POLLIN};
     if (caller->fds[CALLER_STDIN] >= 0 && caller->unsent_at == caller->unsent.length)
-        watch[CALLER_STDIN] = (struct pollfd){.fd = caller->source, .events = POLLIN};
+        watch[CALLER_STDIN] = (struct pollfd){.fd = -1};
 }
 
 static void send_input(struct caller *caller)
 {
     struct buf *unsent = &caller->unsent;
-    ssize_t moved;
-    if (caller->unsent_at == unsent->length) {
-        buf_resize(unsent, caller->unsent_at = 0);
-        moved = read(caller->source, buf_reserve(unsent, CHUNK), CHUNK);
-        buf_resize(unsent, moved > 0 ? (size_t)moved : 0);
-    } else {
-        moved = write(caller->fds[CALLER_STDIN], unsent->data + caller->unsent_at,
-                      unsent->length - caller->unsent_at);
-        caller->unsent_at += moved > 0 ? (size_t)moved : 0;
-    }
-    if (moved == 0 || (moved < 0 && errno != EAGAIN) ||
-        (caller->source < 0 && caller->unsent_at == unsent->length))
+    ssize_t moved = write(caller->fds[CALLER_STDIN], unsent->data + caller->unsent_at,
+                          unsent->length - caller->unsent_at);
+    caller->unsent_at += moved > 0 ? (size_t)moved : 0;
+    if ((moved < 0 && errno != EAGAIN) || caller->unsent_at == unsent->length)
         close_fd(&caller->fds[CALLER_STDIN]);
 }
 
@@ -182,6 +181,7 @@ void caller_close(struct caller *caller)
 {
     for (int i = CALLER_FDS; i-- > 0;) /* the channel first, so that half an input cannot pass for all */
         close_fd(&caller->fds[i]);
+    input_pump_stop(&caller->pump);
     FOR_EACH (output, caller->output)
         buf_free(output);
     buf_free(&caller->unsent);

@@ -3,6 +3,7 @@
 
 #include "trusted/exec/call.h"
 #include "trusted/record/record.h"
+#include "trusted/terminal/pump.h"
 
 #include <poll.h>
 
@@ -25,9 +26,10 @@ enum {
 struct caller {
     /* Set these before it starts. */
     size_t max_kept;    /* of each stream, from its end */
-    bool streams_input; /* fds[CALLER_STDIN] is to be a pipe, for the owner to write to or set `source` for */
-    int source;         /* unless -1, the input is read from here */
+    bool streams_input; /* fds[CALLER_STDIN] is to be a pipe, for the owner to write to */
+    bool passes_stdin;  /* the input is this process's, and no more of it is taken than the command reads */
 
+    struct input_pump pump;
     int fds[CALLER_FDS];
     struct buf unsent;
     size_t unsent_at;
@@ -38,7 +40,7 @@ struct caller {
 };
 
 #define AUTO_CALLER AUTO(caller_close)
-#define CALLER_NEW .source = -1, .fds = {-1, -1, -1, -1}
+#define CALLER_NEW .fds = {-1, -1, -1, -1}
 
 /* Takes over the call's input, if that is too long to go with it. */
 int caller_start(struct caller *caller, const struct record *record, struct call *call);

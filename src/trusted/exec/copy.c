@@ -12,7 +12,9 @@
 #include "trusted/secrets/rules.h"
 #include "trusted/workspace/mask.h"
 
+#include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 
 #define RECEIVED "received"
 
@@ -32,6 +34,37 @@ static bool is_hidden_by_role(const struct record *record, const char *real)
            (in_project && *in_project && patterns_cover(&record->hide, in_project));
 }
 
+/* The run's own scan knows more than a name tells: what a secret links to, and copies of the keys. */
+static bool is_hidden_in_run(const struct record *record, const char *real)
+{
+    const char *in_project = path_below(real, record->project);
+    STRV_FOR_EACH (hidden, in_project ? &record->hidden : &record->hidden_outside)
+        if (path_below(in_project ?: real, *hidden))
+            return true;
+    return false;
+}
+
+/* A secret may be known only by the name of a link to it, such as the one that was typed. */
+static int check_links(const struct record *record, const char *source)
+{
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    AUTO_FREE char *path = path_absolute(source, here ?: "/");
+    for (int hops = 0; hops < 40; hops++) {
+        const char *in_project = path_below(path, record->project);
+        bool is_revealed = in_project && *in_project && patterns_cover(&record->reveal, in_project);
+        if (is_hidden_by_role(record, path))
+            return fail("the role hides it");
+        if (!is_revealed && (is_hidden_in_run(record, path) || is_secret_path(path, KIND_ANY)))
+            return fail("it holds a credential, and those stay outside");
+        AUTO_FREE char *target = read_link(AT_FDCWD, path), *parent = path_parent(path);
+        if (!target)
+            break;
+        free(path);
+        path = path_absolute(target, parent);
+    }
+    return 0;
+}
+
 static int check_source(const struct record *record, const struct state *state, const char *real,
                         bool is_directory)
 {
@@ -41,14 +74,14 @@ static int check_source(const struct record *record, const struct state *state, 
     const char *in_project = path_below(real, record->project);
     bool is_revealed = in_project && *in_project && patterns_cover(&record->reveal, in_project);
     strv_split(&parts, real, "/");
-    if (is_hidden_by_role(record, real))
-        return fail("the role hides it");
+    if (check_links(record, real) < 0)
+        return -1;
     if (!own || path_below(real, own) || path_below(own, real) || path_below(home ?: "/", real) ||
         path_below(real, "/proc"))
         return fail("it covers your home directory, cordon's state or /proc");
     if (strv_contains(&parts, ".git"))
         return fail("it is one of git's own files, which may hold secrets");
-    if (!is_revealed && (is_secret_path(real, KIND_ANY) || (!is_directory && is_secret_file(real))))
+    if (!is_revealed && !is_directory && is_secret_file(real))
         return fail("it holds a credential, and those stay outside");
     return 0;
 }
@@ -64,12 +97,16 @@ static bool admit(void *context, const char *path, const char **text)
 {
     struct source_tree *tree = context;
     AUTO_FREE char *real = path_join(tree->top, path);
+    struct stat status;
+    *text = mask_clean_text(&tree->mask, path);
     if (strv_sorted_contains(&tree->mask.hidden, path) || strv_contains(&tree->mask.git_directories, path) ||
-        is_git_name(path_name(path)) || is_hidden_by_role(tree->record, real)) {
+        is_git_name(path_name(path)) || is_hidden_by_role(tree->record, real) ||
+        (!*text && is_hidden_in_run(tree->record, real)) ||
+        (lstat(real, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) &&
+         !S_ISLNK(status.st_mode))) {
         strv_add(&tree->report->left_out, path);
         return false;
     }
-    *text = mask_clean_text(&tree->mask, path);
     if (*text)
         strv_add(&tree->report->scrubbed, path);
     return true;
@@ -125,7 +162,7 @@ int copy_into_run(const struct record *record, const struct state *state, const 
     struct source_tree tree = {record, real, .report = report};
     AUTO_CLOSE int dir = S_ISDIR(status.st_mode) ? open_directory(AT_FDCWD, real) : -1;
     int result = S_ISDIR(status.st_mode) && dir < 0 ? fail_errno("cannot read it") : secret_rules_load();
-    if (result < 0 || check_source(record, state, real, dir >= 0) < 0 ||
+    if (result < 0 || check_links(record, source) < 0 || check_source(record, state, real, dir >= 0) < 0 ||
         (dir >= 0 && scan_source(&tree, dir) < 0))
         result = fail_context("cannot copy %s", source);
     else
@@ -178,6 +215,23 @@ static int sweep(int parent, const char *name, const char *path, int depth, stru
     return 0;
 }
 
+static volatile sig_atomic_t interruption, fetch_channel = -1;
+
+/* The supervisor then kills the sender, so the copy fails as any other does, and is removed. */
+static void on_interruption(int number)
+{
+    interruption = number;
+    shutdown(fetch_channel, SHUT_RDWR);
+}
+
+static void handle_interruptions(void (*handler)(int))
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    FOR_EACH (number, numbers)
+        if (signal(*number, handler) == SIG_IGN)
+            signal(*number, SIG_IGN);
+}
+
 static int fetch(const struct record *record, const char *path, const char *scratch,
                  struct copy_report *report)
 {
@@ -189,6 +243,9 @@ static int fetch(const struct record *record, const char *path, const char *scra
     strv_add(&access.writable, scratch);
     if (caller_start(&caller, record, &call) < 0)
         return -1;
+    fetch_channel = caller.fds[CALLER_CHANNEL];
+    if (interruption)
+        return fail("it was interrupted");
     const struct reception reception = {scratch, record->limits.of[LIMIT_DISK]};
     int result = run_confined(&(struct confined_job){.name = "the copy",
                                                      .function = receive,
@@ -198,6 +255,7 @@ static int fetch(const struct record *record, const char *path, const char *scra
                                                      .timeout = NEVER},
                               &printed);
     struct error cause = *last_error();
+    fetch_channel = -1;
     close_fd(&caller.fds[CALLER_STDOUT]);
     close_fd(&caller.fds[CALLER_STDERR]);
     caller.received = UINT64_MAX; /* the stream marks its own end */
@@ -215,7 +273,40 @@ static int fail_in_the_way(const char *target)
     return fail_remedy("Name a new file, or a new directory.");
 }
 
-/* It arrives beside its place, and is moved there once it is whole. */
+/* The directory itself stays, with its owner and mode: it may be a mount point, or where a shell is. */
+static int fill_directory(int scratch, int directory)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_CLOSE int received = open_directory(scratch, RECEIVED);
+    if (received < 0 && errno == ENOTDIR)
+        errno = EEXIST;
+    if (received < 0 || list_names(received, &names) < 0)
+        return -1;
+    STRV_FOR_EACH (name, &names)
+        if (renameat2(received, *name, directory, *name, RENAME_NOREPLACE) < 0)
+            return -1;
+    return 0;
+}
+
+static int move_into_place(int scratch, const char *target)
+{
+    AUTO_FREE char *parent = path_parent(target);
+    return make_path(parent, 0777) < 0 ? -1
+                                       : renameat2(scratch, RECEIVED, AT_FDCWD, target, RENAME_NOREPLACE);
+}
+
+static char *name_scratch(const char *target)
+{
+    AUTO_FREE char *nearest = xstrdup(target);
+    while (access(nearest, F_OK) < 0 && errno == ENOENT) {
+        char *parent = path_parent(nearest);
+        free(nearest);
+        nearest = parent;
+    }
+    return path_join(nearest, ".cordon-cp-XXXXXX");
+}
+
+/* It arrives near its place, and is moved there once it is whole. */
 int copy_from_run(const struct record *record, const char *path, const char *destination,
                   struct copy_report *report)
 {
@@ -228,8 +319,7 @@ int copy_from_run(const struct record *record, const char *path, const char *des
         has_suffix(destination, "/") || (stat(destination, &status) == 0 && S_ISDIR(status.st_mode));
     AUTO_FREE char *typed = path_join(destination, goes_into ? name : "");
     AUTO_FREE char *target = path_absolute(typed, here);
-    AUTO_FREE char *parent = path_parent(target);
-    AUTO_FREE char *scratch = path_join(parent, ".cordon-cp-XXXXXX");
+    AUTO_FREE char *scratch = name_scratch(target);
     AUTO_STRV struct strv names = {0};
     AUTO_CLOSE int existing = open_directory(AT_FDCWD, target);
     bool is_empty_directory = existing >= 0 && list_names(existing, &names) == 0 && !names.count;
@@ -238,15 +328,18 @@ int copy_from_run(const struct record *record, const char *path, const char *des
     if (is_git_name(path_name(target)))
         return fail("a git directory from a sandbox could run programs here, so it cannot be named %s",
                     path_name(target));
-    if (make_path(parent, 0777) < 0 || !mkdtemp(scratch))
-        return fail_errno("cannot write in %s", parent);
+    handle_interruptions(on_interruption);
+    if (!mkdtemp(scratch))
+        return fail_errno("cannot write %s", target);
     AUTO_CLOSE int dir = open_directory(AT_FDCWD, scratch);
     int result = fetch(record, path, scratch, report);
     if (result == 0 &&
         (sweep(dir, RECEIVED, "", 0, report) < 0 ||
-         renameat2(dir, RECEIVED, AT_FDCWD, target, is_empty_directory ? 0 : RENAME_NOREPLACE) < 0))
-        result = errno == EEXIST || errno == ENOTEMPTY ? fail_in_the_way(target)
-                                                       : fail_errno("cannot write %s", target);
+         (is_empty_directory ? fill_directory(dir, existing) : move_into_place(dir, target)) < 0))
+        result = errno == EEXIST ? fail_in_the_way(target) : fail_errno("cannot write %s", target);
     remove_tree(AT_FDCWD, scratch);
+    handle_interruptions(SIG_DFL);
+    if (interruption)
+        raise(interruption);
     return result < 0 ? fail_context("nothing was copied") : 0;
 }

@@ -64,7 +64,8 @@ static void end_session(struct exec_session *session, enum call_end end, int sta
     if (end != CALL_EXITED)
         result->why = *last_error();
     session->state = SESSION_ENDED;
-    session->quiet_since = clock_now();
+    session->quiet_since = session->tended_at = clock_now();
+    session->bytes_at_end = session->bytes;
     close_channel(session, &session->job);
     json_t *reason = json_text(end == CALL_EXITED ? NULL : result->why.message);
     if (session->is_logged && is_command(session))
@@ -99,9 +100,7 @@ static int hand_over(struct exec_session *session)
     const char *start_in = relay->job->directory.items[0], *cwd = session->call.cwd;
     AUTO_MESSAGE struct message start = {.type = JOB_EXEC, .fds = {-1}, .fd_count = 1};
     AUTO_STRV struct strv env = {0};
-    AUTO_FREE char *directory = !cwd          ? xstrdup(start_in)
-                                : *cwd == '/' ? xstrdup(cwd)
-                                              : xformat("%s/%s", start_in, cwd);
+    AUTO_FREE char *directory = cwd ? job_path(cwd, start_in, &relay->job->env) : xstrdup(start_in);
     int ends[2];
     if (log_start(session) < 0 || session_open_streams(session, &start) < 0)
         return -1;
@@ -148,6 +147,16 @@ static void on_verdict(void *context, const char *refusal)
     }
 }
 
+/* A person's shell, which has a terminal, is no part of the work. */
+static bool has_unanswered_call(const struct exec_relay *relay, const struct exec_session *closer)
+{
+    for (const struct exec_session *other = relay->sessions; other; other = other->next)
+        if (other != closer && other->state != SESSION_ENDED && other->caller >= 0 &&
+            !job_has_terminal(&other->settings) && poll(&(struct pollfd){.fd = other->caller}, 1, 0) == 0)
+            return true;
+    return false;
+}
+
 /* A run with a command of its own cannot be closed: its work would look finished. */
 static void take_closer(struct exec_session *session)
 {
@@ -158,6 +167,10 @@ static void take_closer(struct exec_session *session)
         fail_remedy("Wait for it with 'cordon wait', or end it with 'cordon kill'.");
         end_session(session, CALL_REFUSED, -1);
         return;
+    }
+    if (!is_sandbox_ending(relay) && has_unanswered_call(relay, session)) {
+        fail("it was closed in the middle of a call");
+        run_end(relay->control, OUTCOME_KILLED, STATUS_CUT_SHORT);
     }
     if (!is_sandbox_ending(relay) &&
         run_log(relay->control, "close", json_pack("{s:I}", "user", (json_int_t)getuid())) == 0) {
@@ -191,7 +204,11 @@ void exec_relay_start(struct exec_relay *relay, int *caller, struct message *req
         end_session(session, CALL_FAILED, -1);
     } else if (is_created(relay)) {
         struct outside_call described = {.on_verdict = on_verdict, .context = session};
-        call_describe(&session->call, session->settings.streams[STDIN_FILENO] != STREAM_NULL, &described);
+        bool has_stream = session->settings.streams[STDIN_FILENO] != STREAM_NULL;
+        call_describe(&session->call, has_stream, &described);
+        session->may_repeat = has_stream && is_command(session) && !job_has_terminal(&session->settings);
+        if (has_stream && !session->may_repeat)
+            approvals_forget_last_call(relay->approvals);
         session->state = SESSION_JUDGED;
         approvals_add_outside_call(relay->approvals, &described);
     }

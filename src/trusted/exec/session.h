@@ -23,6 +23,7 @@ struct exec_session {
     struct message streams; /* the caller's pipes, until init gets them */
     int caller, job;        /* their channels; -1 once closed */
     bool is_logged;
+    bool may_repeat; /* it has a stream for input, and counts as a repeat unless something comes */
     struct call_result result;
 
     /* session_streams.c */
@@ -31,10 +32,15 @@ struct exec_session {
     char *file_names[3];
     int stop; /* an eventfd, for the pumps */
     uint64_t bytes, quiet_since;
+    uint64_t bytes_at_end, tended_at,
+        lingered; /* the last is the time since the end, less that spent on a slow caller */
 };
 
 /* What a command left running in the background may keep its streams open, so this much quiet ends them. */
 #define DRAIN_TIMEOUT (200 * MILLISECOND)
+/* If it is never quiet, these do. They are far more than the command's own last output can need. */
+#define MAX_LINGER (2 * SECOND)
+#define MAX_LINGER_BYTES ((uint64_t)16 << 20)
 
 /* Has the relay's epoll watch a descriptor, which becomes non-blocking. */
 int session_watch(struct exec_session *session, int fd);

@@ -33,7 +33,7 @@ int session_take_streams(struct exec_session *session, struct message *request)
         memcpy(settings, request->body, sizeof *settings);
     settings->kind = call_job_kind(&session->call);
     settings->reports_launch = session->call.in_background;
-    settings->max_bytes = session->call.max_bytes ?: INT64_MAX;
+    settings->max_bytes = session->call.max_bytes ?: settings->kind == JOB_KIND_WRITE ? 0 : INT64_MAX;
     settings->deadline = NEVER;
 
     /* The sandbox may get a pipe, and no other descriptor of the host's. */
@@ -76,20 +76,19 @@ int session_pump_terminal(struct exec_session *session, int master, int to)
     return add_pump(session, 0, master, to);
 }
 
-/* The input that came with the call. */
-static int feed_input(struct exec_session *session, struct message *start)
+/* Takes over `from`: the input that came with the call, or the caller's pipe. */
+static int feed_input(struct exec_session *session, int from, struct message *start)
 {
     int ends[2];
+    session->input.from = from;
+    if (from < 0)
+        return fail_errno("cannot pass on the input");
     if (console_make_pipe(ends, session->relay->container->owner) < 0)
         return -1;
     session->settings.streams[STDIN_FILENO] = STREAM_PIPE;
     start->fds[start->fd_count++] = fcntl(ends[0], F_DUPFD_CLOEXEC, 0);
-    session->input =
-        (struct input_pump){.from = message_attachment(session->call.input.data, session->call.input.length),
-                            .to = ends[1],
-                            .unread = ends[0]};
-    return session->input.from < 0 ? fail_errno("cannot pass on the input")
-                                   : input_pump_start(&session->input);
+    session->input = (struct input_pump){.from = from, .to = ends[1], .unread = ends[0]};
+    return input_pump_start(&session->input);
 }
 
 int session_open_streams(struct exec_session *session, struct message *start)
@@ -97,11 +96,16 @@ int session_open_streams(struct exec_session *session, struct message *start)
     const enum stream_kind *kinds = session->settings.streams;
     uid_t owner = session->relay->container->owner;
     int *given = session->streams.fds;
-    if (kinds[STDIN_FILENO] == STREAM_PIPE) {
+    const struct buf *input = &session->call.input;
+    if (kinds[STDIN_FILENO] == STREAM_PIPE && session->may_repeat) {
+        if (feed_input(session, take_fd(given++), start) < 0)
+            return -1;
+    } else if (kinds[STDIN_FILENO] == STREAM_PIPE) {
         if (owner != (uid_t)-1 && fchown(*given, owner, owner) < 0) /* as in console_make_pipe */
             return fail_errno("cannot pass on the input");
         start->fds[start->fd_count++] = take_fd(given++);
-    } else if (session->call.input.length && feed_input(session, start) < 0) {
+    } else if (input->length &&
+               feed_input(session, message_attachment(input->data, input->length), start) < 0) {
         return -1;
     }
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++) {
@@ -129,6 +133,13 @@ static void wake_pump(struct exec_session *session, struct output_pump *pump, sh
     if ((events & POLLIN) && session->stop < 0)
         session->stop = eventfd(0, EFD_CLOEXEC);
     output_pump_wake(pump, events);
+}
+
+static bool has_lingered_too_long(struct exec_session *session, bool is_writing, uint64_t now)
+{
+    session->lingered += is_writing ? 0 : now - session->tended_at;
+    session->tended_at = now;
+    return session->lingered >= MAX_LINGER || session->bytes - session->bytes_at_end > MAX_LINGER_BYTES;
 }
 
 void session_tend_streams(struct exec_session *session)
@@ -159,6 +170,11 @@ void session_tend_streams(struct exec_session *session)
     if (is_quiet || has_moved)
         session->quiet_since = now;
     session->bytes = bytes;
+    if (has_ended && !session->call.in_background && has_lingered_too_long(session, is_writing, now)) {
+        FOR_EACH (pump, session->outputs)
+            pump->is_cut = true;
+        eventfd_write(session->stop, 1);
+    }
 }
 
 bool session_is_drained(const struct exec_session *session)
@@ -186,6 +202,8 @@ bool session_close_streams(struct exec_session *session)
 {
     message_close(&session->streams);
     input_pump_stop(&session->input);
+    if (session->may_repeat && session->input.has_carried)
+        approvals_forget_last_call(session->relay->approvals);
     close_fd(&session->input.from);
     close_fd(&session->input.to);
     close_fd(&session->input.unread);

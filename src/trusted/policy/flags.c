@@ -41,7 +41,8 @@ int take_variable(struct strv *env, const char *assignment)
     AUTO_FREE char *name = xstrndup(assignment, length);
     if (check_variable_name(name) < 0)
         return -1;
-    const char *value = assignment[length] ? assignment + length + 1 : getenv(name);
+    AUTO_FREE char *stand_in = xformat("CORDON_ENV_%s", name);
+    const char *value = assignment[length] ? assignment + length + 1 : getenv(stand_in) ?: getenv(name);
     if (!value) {
         fail("%s is not set", name);
         return fail_remedy("Export it, or give its value: --env %s=VALUE", name);

@@ -29,6 +29,8 @@ struct download_source {
     json_t *replies; /* NULL unless downloads are replayed; see features/prepare/downloads.h */
 };
 
+struct record;
+
 struct sandbox_spec {
     /* What runs, and the policy that holds its grants, hidden paths, variables, routes and limits. */
     struct strv command;  /* if it is empty, the sandbox waits for calls, which are judged as tool calls */
@@ -71,7 +73,9 @@ struct sandbox_spec {
 
     /* How it is shown to the user. */
     bool quiet, detach;
-    bool announces_as_json; /* with `detach`: more than its id is printed */
-    bool has_screen;        /* it has a terminal of its own, which the user can leave and return to */
+    const char *jail_report; /* unless NULL, it is printed with the landlock_room of a VM's jail */
+    void (*on_recorded)(const struct record *record); /* or NULL; before anyone who waits hears of the end */
+    bool announces_as_json;                           /* with `detach`: more than its id is printed */
+    bool has_screen;   /* it has a terminal of its own, which the user can leave and return to */
     struct strv flags; /* alternately a flag and its value, for commands that are suggested to the user */
 };

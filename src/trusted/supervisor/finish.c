@@ -160,6 +160,8 @@ void run_finish(struct run *run, struct run_result *result)
     }
     container_destroy(&run->sandbox.container);
     cgroup_remove(&run->sandbox.cgroup);
+    if (run->spec->on_recorded && run->record.is_filled)
+        run->spec->on_recorded(&run->record);
     /* If the record could not be finished, the note stays, and the next command tries again. */
     if (control->note >= 0 && !*record_error.message)
         live_remove(&run->state, &run->record.id);

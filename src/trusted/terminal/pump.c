@@ -121,7 +121,7 @@ static void *pump_output(void *context)
 {
     struct output_pump *pump = context;
     char chunk[CHUNK];
-    for (;;) {
+    while (!pump->is_cut) {
         ssize_t got = read(pump->from, chunk, sizeof chunk);
         if (got < 0 && (errno == EINTR || errno == EAGAIN) && await_output(pump))
             continue;
@@ -196,6 +196,7 @@ static size_t copy_input(struct input_pump *pump)
             continue;
         if (got <= 0)
             break;
+        pump->has_carried = true;
         if (pump->unread < 0 && has_suspend_key(chunk, (size_t)got))
             pump->suspend_key_at = clock_now();
         struct termios modes;
@@ -216,7 +217,7 @@ static size_t copy_input(struct input_pump *pump)
  * the sandbox has read them. The inner pipe has one slot, which makes "writable" mean "empty".
  * Returns whether to go on in bulk.
  */
-static bool lend_input(const struct input_pump *pump)
+static bool lend_input(struct input_pump *pump)
 {
     char chunk[CHUNK];
     if (fcntl(pump->to, F_SETPIPE_SZ, 1) < 0)
@@ -226,6 +227,8 @@ static bool lend_input(const struct input_pump *pump)
             await(pump, pump->from, POLLIN) ? tee(pump->from, pump->to, CHUNK, SPLICE_F_NONBLOCK) : 0;
         if (lent == 0 || (lent < 0 && errno != EAGAIN))
             return lent < 0;
+        if (lent > 0)
+            pump->has_carried = true;
         bool going_on = await(pump, pump->to, POLLOUT);
         size_t unread = going_on ? 0 : count_unread(pump);
         if (lent > 0 && (size_t)lent > unread && read(pump->from, chunk, (size_t)lent - unread) < 0)

@@ -37,6 +37,7 @@ struct output_pump {
     _Atomic uint64_t seen;
     struct hasher hasher;
     atomic_bool writing;
+    atomic_bool is_cut;      /* it is to end, whatever else comes */
     atomic_bool was_limited; /* the account's limit held some of its bytes back */
     atomic_int keep_error;
 
@@ -67,6 +68,7 @@ struct input_pump {
     int unread; /* the sandbox's end of the pipe, to see what it has left there; -1 for a terminal */
     int stop;   /* an eventfd */
     _Atomic uint64_t suspend_key_at;
+    atomic_bool has_carried;
     atomic_bool interrupted; /* the last key was Ctrl-C, and the job's terminal made a signal of it */
 };
 
