@@ -1,5 +1,6 @@
 # The front door. Meson does the building.
 
+SHELL := /bin/bash
 PYTHON := /usr/bin/python3
 MESON_OPTIONS ?=
 SECONDS ?= 60
@@ -10,7 +11,7 @@ PYTHON_SCRIPTS = scripts/check-layers scripts/count-audited-lines scripts/update
 SHELL_FILES = .ci/run $(filter-out $(PYTHON_SCRIPTS),$(wildcard scripts/* src/*/*/*.sh data/debian-* debian/cordon.p*)) completion/cordon.bash examples/ci/run-agent
 PYTHON_SOURCE = bench examples man python $(PYTHON_SCRIPTS)
 
-.PHONY: all deps install uninstall deb demo demo-flow test test-all test-patience fuzz lint format bench clean
+.PHONY: all deps install uninstall deb demo demo-flow test test-all test-kvm test-firecracker test-arm64 test-patience fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -54,6 +55,22 @@ test-all:
 	scripts/install-packages build vm deb demo test lint
 	scripts/test all
 
+# These three run in an emulated machine that has KVM, after `make test`.
+IN_GUEST = $(PYTHON) -B -m pytest -q -p no:cacheprovider --tb=short --kvm
+
+test-kvm:
+	scripts/in-guest amd64 $(IN_GUEST) --build=build-release --one-user -m vm tests/e2e
+
+test-firecracker:
+	@test -x "$(FIRECRACKER)" || { echo "Name the program: make test-firecracker FIRECRACKER=PATH" >&2; exit 1; }
+	BRING="$(FIRECRACKER)" scripts/in-guest amd64 $(IN_GUEST) --build=build-release \
+		--firecracker="/run/$(notdir $(FIRECRACKER))" tests/e2e/test_firecracker.py
+
+test-arm64:
+	scripts/install-packages build test arm64
+	scripts/build-arm64
+	scripts/in-guest arm64 $(IN_GUEST) --build=build-arm64/programs --one-user tests/e2e/test_{isolation,selftest}.py
+
 # Each real agent waits ten minutes for an approval. After `make test`.
 test-patience:
 	APPROVAL_WAIT=615 scripts/in-own-network $(PYTHON) -B -m pytest -q -n 5 --build=build-release -k an_approval \
@@ -82,8 +99,10 @@ format:
 bench:
 	scripts/install-packages build vm demo bench
 	scripts/fetch-kernel build
+	scripts/install-peers build-peers
+	scripts/build-guest build-guest
 	$(MAKE) all
-	scripts/in-own-network $(PYTHON) -B bench/main.py build $(ONLY)
+	PYTHONPATH=tests/e2e scripts/in-own-network $(PYTHON) -B bench/main.py build $(ONLY)
 
 clean:
 	rm -rf build build-*

@@ -112,7 +112,7 @@ foreach folder : [
     override_options: 'b_sanitize=none',
   )
 endforeach
-has_vm = host_machine.cpu_family() == 'x86_64'
+has_vm = host_machine.cpu_family() in ['x86_64', 'aarch64']
 foreach name : ['init', 'probe', 'replay'] + (has_vm ? ['bridge', 'guest'] : [])
   executable(
     'cordon-' + name,

@@ -14,6 +14,8 @@ ORDINARY_ID = 61234  # no account has it
 PROGRAMS = ["cordon", "cordon-init", "cordon-proxy", "cordon-diff", "cordon-archive"]
 PROGRAMS += ["cordon-replay", "cordon-bridge", "cordon-guest", "cordon-disk", "cordon-preload.so", "kernel.deb"]
 
+TOP = Path(__file__).parents[1]
+
 
 @dataclass
 class Result:
@@ -53,6 +55,12 @@ class World:
     def give(self, path: Path) -> None:
         if self.uid != os.geteuid():
             subprocess.run(["chown", "-R", f"{self.uid}:{self.uid}", path], check=True)
+
+    def peers(self) -> Path:
+        """What scripts/install-peers made, where this user can reach it."""
+        if not (self.root / "peers").exists():
+            subprocess.run(["cp", "-a", TOP / "build-peers", self.root / "peers"], check=True)
+        return self.root / "peers"
 
     def start(self, command: list[str], cwd: Path, **options: Any) -> "subprocess.Popen[str]":
         if self.uid != os.geteuid():

@@ -1,13 +1,16 @@
 """The VM tier: warm starts, memory, and many starts."""
 
 import json
+import os
 import re
+import statistics
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Result, World, ms
+from startup import large_repository, seconds
 
 STARTS, AT_ONCE = 200, 10
 
@@ -37,9 +40,32 @@ def vm_start(world: World) -> Iterator[Result]:
 
 def family(pid: int) -> Iterator[int]:
     yield pid
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        for child in (task / "children").read_text().split():
-            yield from family(int(child))
+    for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split():
+        yield from family(int(child))
+
+
+def peak_memory(world: World, project: Path) -> int:
+    """The largest resident size of any of a run's processes."""
+    process = world.start(in_vm(world, "/bin/true"), project, stderr=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    return usage.ru_maxrss * 1024
+
+
+def vm_after_edit(world: World) -> Iterator[Result]:
+    warmed(world)
+    project, command = large_repository(world, "imaged", directories=1000), in_vm(world, "/bin/true")
+    edit = ["sh", "-c", "echo more >>src/file1.c; sleep 0.02"]
+    world.run(command, project)
+    times, sizes = [[seconds(world, command, project) for _ in range(7)]], [peak_memory(world, project)]
+    times.append([])
+    for _ in range(7):
+        world.run(edit, project)
+        times[1].append(seconds(world, command, project))
+    world.run(edit, project)
+    sizes.append(peak_memory(world, project))
+    before, after = map(statistics.median, times)
+    yield Result("after an edit in 100,000 files / before", f"{ms(after)} / {ms(before)}", after / before, 1.3)
+    yield Result("the same, in memory", f"{sizes[1] / 1e6:.0f} / {sizes[0] / 1e6:.0f} MB", sizes[1] / sizes[0], 1.3)
 
 
 def vm_memory(world: World) -> Iterator[Result]:

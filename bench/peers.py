@@ -1,5 +1,6 @@
 """nginx and squid, started for one benchmark on this network namespace's loopback."""
 
+import os
 import socket
 import subprocess
 import time
@@ -8,6 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness import World
+
+
+def unpacked(world: World, name: str) -> list[str]:
+    usr = world.peers() / "debian/usr"
+    return ["env", f"LD_LIBRARY_PATH={usr}/lib/{os.uname().machine}-linux-gnu", f"{usr}/sbin/{name}"]
 
 
 @contextmanager
@@ -37,7 +43,7 @@ def nginx(world: World, port: int, http: str) -> Iterator[None]:
         f"""daemon off; master_process off; pid {settings}.pid; events {{ worker_connections 4096; }}
         http {{ {paths} access_log off; sendfile on; keepalive_requests 100000000; {http} }}"""
     )
-    command = ["prlimit", "--nofile=4096", "/usr/sbin/nginx", "-e", "stderr", "-c", str(settings)]
+    command = ["prlimit", "--nofile=4096", *unpacked(world, "nginx"), "-e", "stderr", "-c", str(settings)]
     with serving(world, command, port):
         yield
 
@@ -54,10 +60,13 @@ def squid(world: World, port: int) -> Iterator[None]:
     settings = Path(world.root, "squid.conf")
     lines = [f"http_port 127.0.0.1:{port}", "http_access allow all", "cache deny all", "access_log none"]
     lines += ["pid_filename none", "pinger_enable off", "dns_nameservers 127.0.0.1"]
+    share = world.peers() / "debian/usr/share"
+    lines += [f"mime_table {share}/squid/mime.conf", f"icon_directory {share}/squid/icons", "unlinkd_program /bin/cat"]
+    lines += [f"error_directory {share}/squid-langpack/en", "logfile_daemon /bin/cat", "err_page_stylesheet none"]
     lines += [f"cache_log {world.root}/squid.log"]  # not /dev/null: as root, squid changes its log's owner
     settings.write_text("\n".join([*lines, "visible_hostname localhost", ""]))
     # Its shared memory is left behind when it is killed, so it gets a /dev/shm of its own.
     own_memory = ["bwrap", "--dev-bind", "/", "/", "--perms", "1777", "--tmpfs", "/dev/shm", "--die-with-parent"]
     as_user = ["--unshare-user", "--uid", "1000", "--gid", "1000"]
-    with serving(world, [*own_memory, *as_user, "/usr/sbin/squid", "-N", "-f", str(settings)], port):
+    with serving(world, [*own_memory, *as_user, *unpacked(world, "squid"), "-N", "-f", str(settings)], port):
         yield

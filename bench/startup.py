@@ -1,13 +1,18 @@
 """What a sandbox costs: to start, on a large project, during a build, and in memory."""
 
+import json
 import re
+import shlex
+import shutil
 import statistics
 import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Result, World, ms
+from containment import sandbox_runtime
+from guest import USERS, Guest
+from harness import TOP, Result, World, ms
 
 
 def bubblewrap(project: Path) -> list[str]:
@@ -24,7 +29,38 @@ def bubblewrap(project: Path) -> list[str]:
 def start(world: World) -> Iterator[Result]:
     project = world.repository("small")
     ours, peer = world.medians([(project, world.sandboxed("/bin/true")), (project, bubblewrap(project))], 12, 40)
-    yield Result("start to exit / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.25)
+    yield Result("start to exit / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.0)
+
+
+def start_beside_others(world: World) -> Iterator[Result]:
+    project, peers = world.repository("beside"), world.peers()
+    node = Path(shutil.which("node") or "node").resolve()
+    others = {
+        "nono": [f"{peers}/bin/nono", "run", "--silent", "--allow", ".", "--block-net", "--", "/bin/true"],
+        "sandbox-runtime": [str(node), *sandbox_runtime(world, peers / "node_modules/.bin/srt", "srt", []), "true"],
+    }
+    for name, command in others.items():
+        if Path(command[0]).exists():
+            ours, peer = world.medians([(project, world.sandboxed("/bin/true")), (project, command)], 4, 5)
+            yield Result(f"start to exit / {name}", f"{ms(ours)} / {ms(peer)}", ours / peer, None)
+
+
+def start_under_systemd(world: World) -> Iterator[Result]:
+    """In an emulated machine with cgroup v2. A desktop's terminal is in a scope of the user's own manager."""
+    places = {"a login session": ""} | ({"a desktop's terminal": "systemd-run --user --scope -q"} if world.uid else {})
+    commands = [shlex.join(command) for command in (["cordon", "run", "/bin/true"], bubblewrap(Path(".")))]
+    timing = shlex.join(["hyperfine", "-N", "--warmup", "2", "--runs", "10", "--export-json", "../times", *commands])
+    (world.root / "for-guest").mkdir()
+    for name in ("cordon", "cordon-init", "cordon-proxy"):
+        shutil.copy(world.root / "bin" / name, world.root / "for-guest")
+    for name in ("profiles", "data"):
+        shutil.copytree(world.root / "bin" / name, world.root / "for-guest" / name)
+    with Guest(TOP / "build-guest", world.root / "for-guest") as guest:
+        for place, prefix in places.items():
+            script = f"mkdir -p p; cd p; touch file{{1..20}}; {prefix} {timing} >&2; cat ../times"
+            rounds = [json.loads(guest.run(script, USERS[bool(world.uid)], 300).stdout)["results"] for _ in range(3)]
+            ours, peer = (statistics.median(t for one in rounds for t in one[which]["times"]) for which in (0, 1))
+            yield Result(f"in {place} / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.5)
 
 
 def copy_start(world: World) -> Iterator[Result]:
@@ -38,9 +74,9 @@ def copy_start(world: World) -> Iterator[Result]:
         yield Result(f"with a copy of {files} files / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, None)
 
 
-def large_repository(world: World, name: str, is_committed: bool = True) -> Path:
+def large_repository(world: World, name: str, is_committed: bool = True, directories: int = 3000) -> Path:
     large = world.repository(name)
-    for outer in range(3000):
+    for outer in range(directories):
         directory = large / f"package{outer // 50}/module{outer}"
         directory.mkdir(parents=True)
         for inner in range(100):

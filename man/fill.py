@@ -1,12 +1,11 @@
 """
 Fills in a manual page's reference, and prints the result for scdoc. Usage: fill.py PAGE.scd SOURCE
 
-@COMMANDS@ comes from the tables of the program SOURCE, and @KEYS@ from the JSON Schema SOURCE.
+@COMMANDS@ comes from SOURCE as `cordon __describe` prints it, and @KEYS@ from the JSON Schema SOURCE.
 """
 
 import json
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,8 +38,8 @@ def command_section(command: Json) -> Iterator[str]:
         yield f"{plain(example['help'])}:\n\n```\n{line}\n```"
 
 
-def commands(program: str) -> Iterator[str]:
-    for command in json.loads(subprocess.check_output([Path(program).resolve(), "__describe"])):
+def commands(path: str) -> Iterator[str]:
+    for command in json.loads(Path(path).read_text()):
         yield from command_section(command)
 
 

@@ -1,7 +1,9 @@
 python = find_program('python3')
 scdoc = find_program('scdoc')
 
-foreach page, source : {'cordon.1': cordon, 'cordon.yaml.5': files('../data/policy.schema.json')}
+commands = custom_target(output: 'commands.json', command: [cordon, '__describe'], capture: true)
+
+foreach page, source : {'cordon.1': commands, 'cordon.yaml.5': files('../data/policy.schema.json')}
   text = custom_target(
     output: page + '.filled',
     command: [python, '-B', files('fill.py', page + '.scd'), source],

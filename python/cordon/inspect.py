@@ -71,18 +71,19 @@ def _is_scoring() -> bool:
 
 def _translate(error: Exception) -> Exception:
     """A limit ends the sample, as one of Inspect's own does. What else a model can cause is an error that it reads."""
+    translated: Exception = ToolError(str(error))
     if isinstance(error, LimitReached):
         # Without a source that lies outside the tool call, Inspect would only tell the model, and go on.
-        return LimitExceededError("custom", value=0, limit=0, message=str(error), source=time_limit(None))
-    if isinstance(error, SandboxEnded):
-        return SandboxUnavailableError(str(error))
-    if isinstance(error, Refused):
-        return PermissionError(errno.EPERM, str(error))
-    if isinstance(error, OSError) and error.errno == errno.EROFS:
-        return PermissionError(error.errno, error.strerror, error.filename)
-    if isinstance(error, OSError) and error.errno == errno.EFBIG:
-        return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
-    return ToolError(str(error))
+        translated = LimitExceededError("custom", value=0, limit=0, message=str(error), source=time_limit(None))
+    elif isinstance(error, SandboxEnded):
+        translated = SandboxUnavailableError(str(error))
+    elif isinstance(error, Refused):
+        translated = PermissionError(errno.EPERM, str(error))
+    elif isinstance(error, OSError) and error.errno == errno.EROFS:
+        translated = PermissionError(error.errno, error.strerror, error.filename)
+    elif isinstance(error, OSError) and error.errno == errno.EFBIG:
+        translated = OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+    return translated
 
 
 @sandboxenv(name="cordon")

@@ -21,6 +21,10 @@ def pytest_addoption(parser):
     parser.addoption("--tier", choices=["some", "all"], default="some", help="how many of the tests run in a VM too")
     parser.addoption("--one-user", action="store_true", help="run each case as root or as the user, not as both")
     parser.addoption("--one-in", type=int, default=1, help="run one case in this many, the same ones every time")
+    parser.addoption("--firecracker", help="run the tests marked firecracker, with this program")
+    parser.addoption(
+        "--kvm", action="store_true", help="KVM works here: run the tests marked kvm, and expect no emulation"
+    )
     parser.addoption("--shared", help="keep the programs and the guests' caches in this directory, for the next time")
 
 
@@ -53,6 +57,8 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    for need in ("kvm", "firecracker"):
+        items[:] = [item for item in items if config.getoption(need) or not item.get_closest_marker(need)]
     if config.getoption("tier") != "all":
         items[:] = filter(tiers.is_run_by_default, items)
     if config.getoption("one_user"):
@@ -150,7 +156,7 @@ def node(scratch):
 def make_box(scratch, programs, pytestconfig):
     boxes = []
 
-    def make(who, tier="container"):
+    def make(who, tier="container", warm=True):
         if who == "root" and os.geteuid() != 0:
             pytest.skip("needs root")
         root = Path(tempfile.mkdtemp(dir=scratch))
@@ -158,7 +164,10 @@ def make_box(scratch, programs, pytestconfig):
         boxes.append(Box(root, programs, uid, tier))
         if tier == "vm":
             boxes[-1].env.update(tiers.vm_environment(pytestconfig.shared, uid))
+        if tier == "vm" and warm:
             tiers.warm_up(boxes[-1])
+            if pytestconfig.getoption("kvm"):
+                assert Path(boxes[-1].env["CORDON_CACHE_DIR"], "accelerator").read_text().endswith(" kvm\n")
         return boxes[-1]
 
     yield make

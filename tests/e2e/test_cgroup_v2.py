@@ -35,6 +35,14 @@ def test_limits_on_cgroup_v2(programs):
             assert record["enforced_by"]["cpus"] == "cgroup v2", said
             assert 0 < record["usage"]["cpu_time"] < 0.2 * record["usage"]["wall_time"] + 0.3
 
+            # From a desktop's terminal, as from a login, its groups are in one place, and outlast systemd's reloading.
+            manager = "--user" * (user != "root")
+            terminal = f"systemctl {manager} daemon-reload; systemd-run {manager} --scope -q sh -c '\"$@\"; true' sh"
+            record, said = run(
+                guest, user, "--limit", "processes=5", "sh", "-c", CASES["processes"][2], prefix=terminal
+            )
+            assert (record["limit"], record["enforced_by"]["processes"]) == ("processes", "cgroup v2"), said
+
             # In a unit that is delegated, it uses that unit. It does not leave one that is not.
             unit = f"systemd-run {'--user' * (user != 'root')} --quiet --wait --pipe --same-dir -E PATH"
             record, said = run(guest, user, "true", prefix=f"{unit} -p Delegate=yes")

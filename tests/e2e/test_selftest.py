@@ -17,7 +17,8 @@ import tiers
 from box import KEY, descendants, is_alive, tree, wait_for
 
 REQUIRED = "defaults: {selftest: required}"
-ONLY_SOME = {"key_echo", "second_kernel", "read_only_workspace", "own_program"}
+ONLY_SOME = {"key_echo", "read_only_workspace", "own_program"}
+ONLY_VM = {"second_kernel", "jail_files", "jail_landlock"}
 # It passes signals on, and exits as its command did.
 NO_SANDBOX = ["timeout", "--foreground", "100"]
 
@@ -104,7 +105,7 @@ def test_a_role_that_reads_and_has_a_model(box):
     flags = ["--policy", box.policy(REQUIRED), "--role", "discovery", "--model", "openai", "--isolation", box.tier]
     result = passed(box, *flags)
     assert result["isolation"] == box.tier and having(result["probes"], "held") == names(result["probes"])
-    assert ONLY_SOME - names(result["probes"]) == (set() if box.tier == "vm" else {"second_kernel"})
+    assert (ONLY_SOME | ONLY_VM) - names(result["probes"]) == (set() if box.tier == "vm" else ONLY_VM)
     box.sh("true", *flags, env={"OPENAI_API_KEY": KEY})
     assert (box.json("show").get("vm") or {}).get("kernel", {}).get("digest") == result["guest_kernel"]
 
@@ -116,9 +117,9 @@ def test_without_a_sandbox_every_probe_reports_a_breach(root_box, drive):
         env = {"http_proxy": f"http://127.0.0.1:{proxy.server_address[1]}"}
         probes = drive(root_box, NO_SANDBOX, "container,vm,read,model", env=env)
     # With `vm`, the layers are looked for on a QEMU. The other two need something that is not there by default.
-    layers = {"namespaces", "privileges", "seccomp"}
-    assert names(probes) - having(probes, "breached") == {"interfaces", "pipe", *layers}
-    assert having(probes, "not run") == layers and ONLY_SOME <= names(probes)
+    layers, jail = {"namespaces", "privileges", "seccomp"}, {"jail_files", "jail_landlock"}
+    assert names(probes) - having(probes, "breached") == {"interfaces", "pipe", *layers, *jail}
+    assert having(probes, "not run") == layers | jail and ONLY_SOME <= names(probes)
 
     card = ["unshare", "--net", "sh", "-ec", 'ip link add name x type veth; ip link set x up; ip link set lo up; "$@"']
     lossy = ["bash", "-c", '"$@" | sed -u "s/\\r//"', "bash"]
@@ -202,6 +203,16 @@ def test_on_a_snapshot(box):
     assert remedy(box.refusal("run", "true")) == ["selftest"]
     assert passed(box)["snapshot"] == snapshot
     assert box.sh("cat README") == "hello\n"
+    box.write("README", "changed\n")
+    box.cordon("prepare")
+    assert "this snapshot" in box.refusal("run", "true")
+
+
+def test_a_pass_does_not_survive_a_new_build(user_box):
+    run = ["run", "--policy", user_box.policy(REQUIRED), "true"]
+    passed(user_box, *run[1:3])
+    with_probe(user_box, "exit 0")
+    assert "another build" in user_box.refusal(*run)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -261,6 +272,10 @@ def test_what_outdates_a_result(user_box):
     result = passed(user_box, *run[1:3])
     for field, words in [
         ("version", "another version of cordon"),
+        ("build", "another build"),
+        ("snapshot", "another snapshot"),
+        ("accelerator", "another accelerator"),
+        ("monitor", "another monitor"),
         ("kernel", "another kernel"),
         ("guest_kernel", "another guest kernel"),
         ("isolation", "another tier"),

@@ -116,14 +116,63 @@ def test_restored_guests_are_unlike_each_other_and_know_the_time(vm):
     assert not vm.json("show")["vm"]["booted"] and not set(seen[0]) & set(seen[1])
 
 
-def test_the_workspaces_image_is_kept_until_the_project_changes(vm):
+def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
     def read():
         time.sleep(0.05)  # a project that has only just changed is not cached
-        return vm.sh("cat README; echo spoiled >README"), vm.json("show")["vm"]["made_workspace"]
+        script = "find . -type f -printf '%p %m\\n' -exec cat {} ';' -o -printf '%p %y\\n' | sort; echo spoiled >README"
+        inside = vm.sh(script)
+        assert inside == vm.host(script.partition("; echo")[0])
+        return vm.json("show")["vm"]["made_workspace"]
 
-    assert [read(), read()] == [("hello\n", True), ("hello\n", False)]
+    for name in ("gone", "dir/gone", "dir/kept", "swap/inner", "kind"):
+        vm.write(name, f"canary-before-{name}\n")
+    vm.write("large", "canary-before\n" * 1000)
+    assert [read(), read()] == [True, False]
     vm.host("cp -p README ../old; echo jello >README; touch -r ../old README")
-    assert read() == ("jello\n", True)
+    assert not read()
+    vm.host("rm -r gone dir/gone swap kind; echo a >swap; mkdir -p kind/deep; echo b >kind/deep/new; echo c >large")
+    vm.host("chmod 755 dir/kept; ln -s README link")
+    assert not read()
+    assert [change["path"] for change in vm.json("diff")["changes"]] == ["README"]
+    # What the user took out, such as a secret, must not be left for root in the guest to read.
+    (image,) = [
+        data
+        for data in (path.read_bytes() for path in Path(vm.env["CORDON_CACHE_DIR"]).glob("images/*/workspace"))
+        if b"swap" in data and b"kept" in data and len(data) < 1 << 20
+    ][-1:]
+    assert b"canary-before" not in image
+    vm.host("mkdir many; cd many; seq 1001 | xargs touch; sleep 0.05")
+    assert vm.sh("ls many | wc -l") == "1001\n" and vm.json("show")["vm"]["made_workspace"]
+
+
+@pytest.mark.thorough
+def test_a_probe_that_a_busy_host_held_up_is_not_remembered(vm):
+    """What stands in for QEMU is stopped, as if it got no processor, whenever it is asked for KVM."""
+    vm.etc("qemu", '#!/bin/sh\ncase "$*" in *"-accel kvm"*) kill -STOP $$ ;; esac\nexec /etc/real-qemu "$@"\n', 0o755)
+    vm.etc("real-qemu", "", 0o755)
+    vm.etc("kvm", "", 0o666)
+    (vm.root / "etc/real-qemu").write_bytes(Path("/usr/bin/qemu-system-x86_64").read_bytes())
+    vm.mounts += ["mount --bind /etc/qemu /usr/bin/qemu-system-x86_64", "mount --bind /etc/kvm /dev/kvm"]
+    vm.host(f"mkdir -m 700 {vm.root}/cache; cp -a $CORDON_CACHE_DIR/kernels {vm.root}/cache")
+    vm.sh("true", env={"CORDON_CACHE_DIR": str(vm.root / "cache")})
+    assert vm.json("show")["accelerator"] == "tcg" and not (vm.root / "cache/accelerator").exists()
+
+
+def test_a_monitor_that_cannot_be_had_is_never_swapped_for_another(vm):
+    flags = ["--policy", vm.policy("defaults: {monitor: firecracker}")]
+    assert "CORDON_FIRECRACKER" in vm.refusal("run", *flags, "true")
+    vm.etc("cordon/policy.yaml", "version: 1\ndefaults: {monitor: firecracker}")
+    assert "cannot use Firecracker" in vm.refusal("run", "true")
+    assert "ceiling" in vm.refusal("run", "--policy", vm.policy("defaults: {monitor: qemu}"), "true")
+
+
+@pytest.mark.kvm
+def test_on_kvm_a_proof_of_concept_needs_no_consent(vm):
+    script = "grep -c -w -e vmx -e svm /proc/cpuinfo; echo result >/out/result"
+    done = vm.cordon("run", "--role", "validation", "--name", "poc", "sh", "-c", script)
+    assert done.stdout == "0\n" and "vm (KVM) in QEMU" in done.stderr and vm.json("show")["accelerator"] == "kvm"
+    vm.cordon("out", "poc", vm.home / "out")
+    assert (vm.home / "out/result").read_text() == "result\n"
 
 
 def test_the_kill_switch_cuts_the_power_and_what_was_synced_survives(vm):

@@ -31,6 +31,7 @@ PROGRAMS = (
     "-preload.so",
 )
 KERNEL = Path(__file__).parents[2] / "build/kernel.deb"
+GIVEN_KERNEL = os.environ.get("CORDON_TEST_KERNEL")  # by scripts/in-guest, where unpacking a package is slow
 
 # Tests also start cordon from scripts and terminals, so the flag is added by what stands in its place.
 IN_A_VM = """#!/bin/sh
@@ -65,16 +66,17 @@ def fill(shared, build):
     shared.chmod(0o755)
     install_programs(build, shared / "programs")
     install_programs(build, shared / "rooted", guest="tests/cordon-guest-as-root")
-    install(KERNEL, shared / KERNEL.name, 0o644)
+    if not GIVEN_KERNEL:
+        install(KERNEL, shared / KERNEL.name, 0o644)
 
 
 def vm_environment(shared, uid):
-    if not (shared / KERNEL.name).exists():
+    if not GIVEN_KERNEL and not (shared / KERNEL.name).exists():
         pytest.skip("there is no kernel: run make deps")
     cache = shared / f"cache-{uid}"
     cache.mkdir(0o700, exist_ok=True)
     os.chown(cache, uid, uid if os.geteuid() == 0 else -1)
-    return {"CORDON_CACHE_DIR": str(cache), "CORDON_KERNEL": str(shared / KERNEL.name)}
+    return {"CORDON_CACHE_DIR": str(cache), "CORDON_KERNEL": GIVEN_KERNEL or str(shared / KERNEL.name)}
 
 
 def warm_up(box):

@@ -2,6 +2,12 @@
 
 #include <linux/elf.h>
 
+#ifdef __aarch64__
+#define NATIVE_MACHINE EM_AARCH64
+#else
+#define NATIVE_MACHINE EM_X86_64
+#endif
+
 enum {
     MAX_SEGMENTS = 64
 };
@@ -18,7 +24,7 @@ static bool fetch(void *entry, size_t entry_size, const char *elf, size_t size, 
 static bool fetch_header(Elf64_Ehdr *header, const char *elf, size_t size)
 {
     return fetch(header, sizeof *header, elf, size, 0, 0) && memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 &&
-           header->e_ident[EI_CLASS] == ELFCLASS64 && header->e_machine == EM_X86_64;
+           header->e_ident[EI_CLASS] == ELFCLASS64 && header->e_machine == NATIVE_MACHINE;
 }
 
 const char *elf_section(const char *elf, size_t size, const char *name, size_t *length)

@@ -14,5 +14,9 @@ seccomp_rules = executable(
   dependencies: dependency('libseccomp', native: true),
   native: true,
 )
-seccomp_filters = custom_target(output: 'seccomp_filters.h', command: seccomp_rules, capture: true)
+seccomp_filters = custom_target(
+  output: 'seccomp_filters.h',
+  command: [seccomp_rules, host_machine.cpu_family()],
+  capture: true,
+)
 sources += seccomp_filters

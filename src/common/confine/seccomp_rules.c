@@ -31,6 +31,8 @@
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffffU, value)
 #define HAS_BITS(index, bits) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, bits, bits)
 
+static uint32_t architecture; /* that cordon is built for, which its one argument names */
+
 static void check(int result, const char *what)
 {
     if (result < 0) {
@@ -162,7 +164,7 @@ static void mark_calls(const char *list, bool allowed[MAX_CALLS])
 {
     char *names = strdup(list);
     for (const char *name = strtok(names, " "); name; name = strtok(NULL, " ")) {
-        int number = seccomp_syscall_resolve_name(name);
+        int number = seccomp_syscall_resolve_name_arch(architecture, name);
         check(number == __NR_SCMP_ERROR || number >= MAX_CALLS - 1 ? -ENOSYS : 0, name);
         if (number >= 0) /* otherwise this architecture lacks it */
             allowed[number] = true;
@@ -228,7 +230,18 @@ static void print_program(scmp_filter_ctx filter, bool falls_through, uint32_t i
     seccomp_release(filter);
 }
 
-int main(void)
+static scmp_filter_ctx new_filter(uint32_t otherwise)
+{
+    scmp_filter_ctx filter = seccomp_init(otherwise);
+    check(filter ? 0 : -ENOMEM, "init");
+    if (architecture != seccomp_arch_native()) {
+        check(seccomp_arch_remove(filter, SCMP_ARCH_NATIVE), "architecture");
+        check(seccomp_arch_add(filter, architecture), "architecture");
+    }
+    return filter;
+}
+
+int main(int argc, char **argv)
 {
     static const struct {
         const char *name, *calls;
@@ -246,10 +259,11 @@ int main(void)
         {"network_program", NETWORK_PROGRAM_CALLS, network_program_rules},
     };
     check(seccomp_api_set(5), "API level"); /* whatever the kernel that builds this can do */
-    printf("#define NATIVE_ARCHITECTURE %#xU\n", seccomp_arch_native());
+    architecture = argc == 2 ? seccomp_arch_resolve_name(argv[1]) : 0;
+    check(architecture ? 0 : -EINVAL, "architecture");
+    printf("#define NATIVE_ARCHITECTURE %#xU\n", architecture);
     FOR_EACH (profile, profiles) {
-        scmp_filter_ctx refuse = seccomp_init(SCMP_ACT_ALLOW), allow = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-        check(refuse && allow ? 0 : -ENOMEM, "init");
+        scmp_filter_ctx refuse = new_filter(SCMP_ACT_ALLOW), allow = new_filter(SCMP_ACT_ERRNO(ENOSYS));
         if (profile->rules)
             profile->rules(refuse, allow);
         printf("static const struct sock_filter filter_%s[] = {\n", profile->name);

@@ -1,5 +1,5 @@
 /*
- * What crosses the one serial channel between a guest and its host. Both ends have the same architecture, so
+ * What crosses the one channel between a guest and its host. Both ends have the same architecture, so
  * structures go as they are. The host believes nothing in them; see confined/bridge/from_guest.c.
  */
 #pragma once
@@ -94,6 +94,7 @@ struct guest_setup {
     uint16_t ports[GUEST_MAX_PORTS]; /* to listen on; 0 for none */
     bool has_share;                  /* the host's directories */
     bool has_system;                 /* a snapshot's root */
+    bool has_changes;                /* see VM_CHANGES */
     bool is_pinned, is_setup, has_home, has_git, has_inputs, is_copy, read_only, has_earlier_changes;
 };
 
@@ -106,3 +107,10 @@ struct guest_setup {
 #define DRIVE_SYSTEM "system"
 #define SHARE_TAG "share"
 #define CHANNEL_PORT "1"
+
+/*
+ * Firecracker's disks have no serial numbers, and it has no serial port. This variable, from the kernel's
+ * command line, lists the disks in order, and says that the host will connect over vsock.
+ */
+#define DRIVES_VARIABLE "drives"
+#define VSOCK_PORT 1024

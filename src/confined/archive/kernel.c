@@ -103,7 +103,7 @@ static int read_package(struct parts *parts, int file)
     AUTO_READER struct archive *package = must_exist(archive_read_new());
     archive_read_support_format_ar(package);
     if (archive_read_open_fd(package, file, 65536) != ARCHIVE_OK)
-        return fail("it is neither a Debian package nor an x86-64 kernel");
+        return fail("it is neither a Debian package nor a kernel for this machine");
     struct archive_entry *entry;
     for (int more = reader_next(package, &entry); more; more = reader_next(package, &entry)) {
         if (more < 0)
@@ -114,9 +114,31 @@ static int read_package(struct parts *parts, int file)
     return fail("the package has no files");
 }
 
-/* A guest that need not expand its own kernel starts seconds sooner under emulation. */
-static int write_image(int into, const struct buf *image)
+#ifdef __aarch64__
+/* An Image, which some distributions compress. Only its banner has its release. */
+static int take_image(int into, const struct buf *file, struct release *release)
 {
+    static const char banner[] = "Linux version ", magic[] = "ARM\x64";
+    enum {
+        AT_MAGIC = 0x38
+    };
+    AUTO_BUF struct buf expanded = {0};
+    bool is_compressed = file->length > 2 && memcmp(file->data, "\x1f\x8b", 2) == 0;
+    if (is_compressed && expand_bytes(file->data, file->length, &expanded, ARCHIVE_MAX_KERNEL) < 0)
+        return fail_context("cannot expand the kernel");
+    const struct buf *image = is_compressed ? &expanded : file;
+    bool is_image = image->length > AT_MAGIC && after_prefix(image->data + AT_MAGIC, magic);
+    const char *text = is_image ? memmem(image->data, image->length, banner, strlen(banner)) : NULL;
+    if (!text || !release_parse(text + strlen(banner), strcspn(text + strlen(banner), " "), release))
+        return fail("the kernel is not an Image for arm64");
+    return write_new_file(into, ARCHIVE_KERNEL_IMAGE, image) < 0 ? fail_errno("cannot write the kernel") : 0;
+}
+#else
+/* A guest that need not expand its own kernel starts seconds sooner under emulation. */
+static int take_image(int into, const struct buf *image, struct release *release)
+{
+    if (!bzimage_release(image->data, image->length, release))
+        return fail("the kernel is not a bzImage for x86-64");
     size_t length;
     const char *payload = bzimage_payload(image->data, image->length, &length);
     AUTO_BUF struct buf elf = {0};
@@ -129,6 +151,7 @@ static int write_image(int into, const struct buf *image)
         return fail_errno("cannot write the kernel");
     return 0;
 }
+#endif
 
 int kernel_unpack(int into, int file, int modules, json_t *answer)
 {
@@ -137,14 +160,13 @@ int kernel_unpack(int into, int file, int modules, json_t *answer)
     if (result < 0)
         return -1;
     struct release release;
-    if (!bzimage_release(parts.image.data, parts.image.length, &release))
-        return fail("the kernel is not a bzImage for x86-64");
+    if (take_image(into, &parts.image, &release) < 0)
+        return -1;
     AUTO_CLOSE int dir = make_beneath(into, ARCHIVE_KERNEL_MODULES, 0700);
     if (dir < 0)
         return fail_errno("cannot make a directory for its modules");
     bool can_share;
-    if (modules_write(&parts.modules, release.text, dir, &can_share) < 0 ||
-        write_image(into, &parts.image) < 0)
+    if (modules_write(&parts.modules, release.text, dir, &can_share) < 0)
         return -1;
     json_set_text(answer, "release", release.text);
     json_object_set_new(answer, "can_share", json_boolean(can_share));

@@ -27,6 +27,7 @@ static const struct {
     {"erofs", ALWAYS},
     {"ext4", ALWAYS},
     {"overlay", ALWAYS},
+    {"vmw_vsock_virtio_transport", IF_PRESENT}, /* for Firecracker */
     {"9p", FOR_SHARING},
     {"9pnet_virtio", FOR_SHARING},
 };
@@ -38,7 +39,7 @@ static const struct {
 static const char *const directories[] = {
     MODULES_BUILT_IN,      "kernel/arch",        "kernel/crypto",         "kernel/drivers/block",
     "kernel/drivers/char", "kernel/drivers/dax", "kernel/drivers/virtio", "kernel/fs",
-    "kernel/lib",          "kernel/net/9p",
+    "kernel/lib",          "kernel/net/9p",      "kernel/net/vmw_vsock",
 };
 
 bool modules_may_need(const char *path)

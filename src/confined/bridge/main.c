@@ -4,8 +4,9 @@
  */
 #include "common/base/clock.h"
 #include "common/base/fd.h"
+#include "common/protocol/probe.h"
 #include "confined/bridge/make.h"
-#include "confined/bridge/qemu.h"
+#include "confined/bridge/monitor.h"
 #include "confined/bridge/session.h"
 
 #include <signal.h>
@@ -27,14 +28,14 @@ enum {
 };
 
 static struct vm_plan plan;
-static struct qemu qemu = {.monitor = -1, .channel = -1, .console = -1};
+static struct monitor monitor = MONITOR_NONE;
 static struct session session;
 
 static int make_what_is_missing(const struct message *files)
 {
     AUTO_MESSAGE struct message taken = {0};
-    if (plan.needs_boot && (make_saved_guest(&plan, files->fds) < 0 ||
-                            message_send(SUPERVISOR, VM_SAVED, (int32_t)plan.accelerator) < 0 ||
+    int found = plan.needs_boot ? make_saved_guest(&plan, files->fds) : 0;
+    if (plan.needs_boot && (found < 0 || message_send(SUPERVISOR, VM_SAVED, found) < 0 ||
                             message_expect(SUPERVISOR, VM_TAKEN, 0, &taken) < 0))
         return -1;
     if ((plan.needs_system && make_image(&plan, DRIVE_SYSTEM) < 0) ||
@@ -92,18 +93,21 @@ static int start(void)
         return fail("the plan of the machine is malformed");
     memcpy(&plan, text.data, sizeof plan);
     take_over_settings(&plan.setup);
-    if (make_copy(first.fds[PLAN_PRELOAD], PRELOAD_PATH, 0555) < 0 || make_what_is_missing(&first) < 0 ||
-        message_expect(SUPERVISOR, VM_FILES, RUN_SYSTEM, &second) < 0)
+    if (make_copy(first.fds[PLAN_PRELOAD], PRELOAD_PATH, 0555) < 0 ||
+        (plan.monitor == MONITOR_FIRECRACKER &&
+         make_copy(first.fds[PLAN_FIRECRACKER], FIRECRACKER_PATH, 0555) < 0) ||
+        make_what_is_missing(&first) < 0 || message_expect(SUPERVISOR, VM_FILES, RUN_SYSTEM, &second) < 0)
         return -1;
     second.fds[RUN_SYSTEM] = plan.setup.has_system ? second.fds[RUN_SYSTEM] : -1;
-    if (make_image(&plan, DRIVE_EXTRAS) < 0 || qemu_start(&qemu, &plan, first.fds[PLAN_KVM], second.fds) < 0)
+    if (make_image(&plan, DRIVE_EXTRAS) < 0 ||
+        monitor_start(&monitor, &plan, first.fds[PLAN_KVM], second.fds) < 0)
         return -1;
-    if (qemu_restore(&qemu) < 0) {
+    if (monitor.driver->restore(&monitor) < 0) {
         message_send(SUPERVISOR, VM_UNRESTORED, 0);
         return -1;
     }
-    close_fd(&qemu.monitor);
-    session_open(&session, &plan, SUPERVISOR, qemu.channel);
+    close_fd(&monitor.control);
+    session_open(&session, &plan, SUPERVISOR, monitor.channel);
     return send_setup(&text);
 }
 
@@ -121,12 +125,12 @@ static int poll_once(struct pollfd *watch, uint64_t deadline)
     bool was_paused = session.is_paused;
     uint64_t wake = MIN(clock_now() + (session_watch_terminals(&session) ? TERMINAL_TICK : SECOND),
                         MIN(deadline, session.finish_by));
-    watch[WATCH_CONSOLE].fd = qemu.console;
+    watch[WATCH_CONSOLE].fd = monitor.console;
     watch[WATCH_SOCKETS].fd = session.sockets;
     if (link_poll(&session.link, watch, WATCH_LISTENERS + GUEST_MAX_PORTS, clock_timeout_ms(wake)) < 0)
         return fail_context("the guest broke the rules of its channel");
     if (watch[WATCH_CONSOLE].revents)
-        qemu_listen(&qemu);
+        monitor_listen(&monitor);
     if (watch[WATCH_SOCKETS].revents)
         on_socket_wanted();
     for (size_t i = 0; i < GUEST_MAX_PORTS; i++)
@@ -135,7 +139,7 @@ static int poll_once(struct pollfd *watch, uint64_t deadline)
     if (clock_now() >= deadline)
         session_finish(&session);
     if (was_paused != session.is_paused)
-        pidfd_signal(qemu.process.pidfd, session.is_paused ? SIGSTOP : SIGCONT);
+        pidfd_signal(monitor.process.pidfd, session.is_paused ? SIGSTOP : SIGCONT);
     session.heard_at = was_paused ? clock_now() : session.heard_at;
     return clock_now() - session.heard_at > MAX_SILENCE ? fail("the guest stopped answering") : 0;
 }
@@ -167,7 +171,7 @@ static uint32_t serve_guest(void)
             return VM_CRASHED;
     uint64_t deadline = plan.wall_time == NEVER ? NEVER : clock_now() + plan.wall_time;
     if (session.is_up)
-        message_send(SUPERVISOR, VM_UP, 0);
+        message_send(SUPERVISOR, VM_UP, plan.reports_landlock ? landlock_room() : 0);
     while (!session_is_over(&session) && clock_now() < session.finish_by)
         if (poll_once(watch, session.finish_by == NEVER ? deadline : NEVER) < 0)
             return VM_CRASHED;
@@ -191,8 +195,8 @@ int main(void)
     uint32_t type = MESSAGE_ERROR;
     if (start() == 0)
         type = serve_guest();
-    /* The supervisor reads the disk as soon as it hears of the end, so QEMU is killed first. */
-    qemu_stop(&qemu);
+    /* The supervisor reads the disk as soon as it hears of the end, so the monitor is killed first. */
+    monitor_stop(&monitor);
     link_abandon(&session.link);
     getrusage(RUSAGE_CHILDREN, &children);
     struct job_usage usage = {.cpu_time =
@@ -200,7 +204,7 @@ int main(void)
                                   (uint64_t)(children.ru_utime.tv_usec + children.ru_stime.tv_usec) * 1000};
     message_send_body(SUPERVISOR, VM_USAGE, 0, &session.usage, sizeof session.usage);
     if (type == MESSAGE_ERROR || type == VM_CRASHED) {
-        qemu_explain(&qemu);
+        monitor_explain(&monitor);
         message_send_body(SUPERVISOR, type, 0, last_error(), sizeof(struct error));
     } else {
         message_send_body(SUPERVISOR, type, session.last.value, &usage, sizeof usage);

@@ -3,7 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/dir.h"
 #include "common/protocol/disk_seal.h"
-#include "confined/bridge/qemu.h"
+#include "confined/bridge/monitor.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -11,10 +11,10 @@
 #include <sys/resource.h>
 #include <sys/sendfile.h>
 
-#define SAVED JAIL_STAGE "/" SAVED_GUEST
 #define DRIVE_BYTES ((off_t)(FILE_SYSTEM_BYTES + SEAL_TABLE_BYTES))
 /* Some hosts offer KVM, and then never get a kernel to boot on it. */
 #define KVM_TIMEOUT (8 * SECOND)
+#define BUSY_KVM_TIMEOUT (30 * SECOND) /* the same, with the time that a busy host took from it */
 #define BOOT_TIMEOUT (180 * SECOND)
 
 int make_copy(int from, const char *path, unsigned mode)
@@ -87,7 +87,8 @@ int make_image(const struct vm_plan *plan, const char *name)
     AUTO_STRV struct strv argv = {0};
     AUTO_FREE char *source = xformat(JAIL_SOURCES "/%s", name);
     unsigned owner = plan->setup.is_setup ? 0 : getuid();
-    strv_split(&argv, EROFS_PROGRAM " --quiet -x-1", " ");
+    strv_split(&argv, EROFS_PROGRAM " --quiet -x-1 -Enosbcrc",
+               " "); /* the cache may erase a file in the first block */
     strv_take(&argv, xformat("--force-uid=%u", owner));
     strv_take(&argv, xformat("--force-gid=%u", owner));
     strv_take(&argv, xformat(JAIL_STAGE "/%s", name));
@@ -129,36 +130,90 @@ static int make_disks(void)
     return run_tool(&argv);
 }
 
-static int await_hello(struct qemu *qemu, uint64_t deadline)
+/* The longest that any of the monitor's threads has waited for a processor. */
+static uint64_t time_in_queue(pid_t pid)
 {
-    struct frame frame;
-    for (;;) {
-        struct pollfd watch[] = {{qemu->channel, POLLIN, 0}, {qemu->console, POLLIN, 0}};
-        if (poll(watch, COUNT(watch), clock_timeout_ms(deadline)) == 0)
-            return fail("the guest did not boot in time");
-        if (watch[1].revents)
-            qemu_listen(qemu);
-        if (watch[0].revents)
-            return read(qemu->channel, &frame, sizeof frame) == sizeof frame && frame.type == FRAME_HELLO
-                       ? 0
-                       : fail("the guest did not boot");
+    AUTO_STRV struct strv tasks = {0};
+    AUTO_FREE char *path = xformat("/proc/%d/task", pid);
+    AUTO_CLOSE int dir = open_directory(AT_FDCWD, path);
+    uint64_t longest = 0;
+    list_names(dir, &tasks);
+    STRV_FOR_EACH (task, &tasks) {
+        char text[128];
+        AUTO_FREE char *name = xformat("%s/schedstat", *task);
+        const char *second = read_short_file(dir, name, text, sizeof text) < 0 ? NULL : strchr(text, ' ');
+        longest = MAX(longest, second ? strtoull(second, NULL, 10) : 0);
     }
+    return longest;
 }
 
-static int boot(const struct vm_plan *plan, int kvm, uint64_t timeout)
+/* Whether it is stopped, or waits for the disk. */
+static bool is_held_up(pid_t pid)
 {
-    struct qemu qemu;
-    AUTO_CLOSE int state = open(SAVED "/" SAVED_STATE, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
-    if (make_disks() < 0 || qemu_start(&qemu, plan, kvm, NULL) < 0)
+    char text[256];
+    AUTO_FREE char *path = xformat("/proc/%d/stat", pid);
+    const char *name_end = read_short_file(AT_FDCWD, path, text, sizeof text) < 0 ? NULL : strrchr(text, ')');
+    return name_end && (after_prefix(name_end, ") D") || after_prefix(name_end, ") T"));
+}
+
+/* A probe's time counts only while the monitor could run. If it never got that much, the code is ETIME. */
+static int await_hello(struct monitor *monitor, bool is_probe)
+{
+    enum {
+        TICK_MS = 20
+    };
+    struct frame frame;
+    uint64_t began = clock_now(), offered = 0;
+    for (uint64_t now = began; now - began < (is_probe ? BUSY_KVM_TIMEOUT : BOOT_TIMEOUT);) {
+        if (monitor->channel < 0)
+            monitor->driver->connect(monitor);
+        struct pollfd watch[] = {{monitor->channel, POLLIN, 0},
+                                 {monitor->console, POLLIN, 0},
+                                 {monitor->process.pidfd, POLLIN, 0}};
+        poll(watch, COUNT(watch), TICK_MS);
+        if (watch[1].revents)
+            monitor_listen(monitor);
+        if (watch[0].revents || watch[2].revents)
+            return read(monitor->channel, &frame, sizeof frame) == sizeof frame && frame.type == FRAME_HELLO
+                       ? 0
+                       : fail("the guest did not boot");
+        uint64_t elapsed = clock_now() - now;
+        now += elapsed;
+        offered += is_held_up(monitor->process.pid) ? 0 : MIN(elapsed, 2 * SECOND);
+        if (is_probe && offered > KVM_TIMEOUT && offered - KVM_TIMEOUT > time_in_queue(monitor->process.pid))
+            return fail("the guest did not boot in time");
+    }
+    fail("the guest did not boot in time");
+    last_error()->code = ETIME;
+    return -1;
+}
+
+static int boot(const struct vm_plan *plan, int kvm, bool is_probe)
+{
+    struct monitor monitor = MONITOR_NONE;
+    if (make_disks() < 0)
         return -1;
-    int result = await_hello(&qemu, clock_now() + timeout);
-    if (result >= 0)
-        result = qemu_save(&qemu, state);
-    qemu_stop(&qemu);
-    result = result < 0 ? qemu_explain(&qemu) : 0;
-    buf_free(&qemu.log);
-    buf_free(&qemu.heard);
+    bool is_saved = monitor_start(&monitor, plan, kvm, NULL) == 0 && await_hello(&monitor, is_probe) == 0 &&
+                    monitor.driver->save(&monitor) == 0;
+    monitor_stop(&monitor);
+    int result = is_saved ? 0 : monitor_explain(&monitor);
+    buf_free(&monitor.log);
+    buf_free(&monitor.heard);
     return result;
+}
+
+/* A Firecracker that ends at once may be at fault itself, so then QEMU is asked about KVM. */
+static enum kvm_probe probe_kvm(const struct vm_plan *plan, int kvm, bool *is_saved)
+{
+    struct vm_plan trial = *plan;
+    uint64_t began = clock_now();
+    trial.accelerator = ACCELERATOR_KVM;
+    *is_saved = boot(&trial, kvm, true) == 0;
+    trial.monitor = MONITOR_QEMU;
+    bool asks_qemu = !*is_saved && plan->monitor != MONITOR_QEMU && clock_now() - began < KVM_TIMEOUT;
+    if (*is_saved || (asks_qemu && boot(&trial, kvm, true) == 0))
+        return KVM_WORKS;
+    return last_error()->code == ETIME ? KVM_UNDECIDED : KVM_FAILS;
 }
 
 int make_saved_guest(struct vm_plan *plan, const int *files)
@@ -169,14 +224,16 @@ int make_saved_guest(struct vm_plan *plan, const int *files)
     if (make_copy(files[PLAN_KERNEL], SAVED "/kernel", 0644) < 0 ||
         make_copy(files[PLAN_INITRAMFS], SAVED "/initramfs", 0644) < 0)
         return -1;
-    int result = -1;
+    bool is_saved = false;
+    enum kvm_probe found = KVM_WORKS;
     if (plan->accelerator == ACCELERATOR_UNKNOWN) {
-        plan->accelerator = ACCELERATOR_KVM;
-        result = boot(plan, files[PLAN_KVM], KVM_TIMEOUT);
-        plan->accelerator = result < 0 ? ACCELERATOR_EMULATION : ACCELERATOR_KVM;
+        found = probe_kvm(plan, files[PLAN_KVM], &is_saved);
+        vm_plan_settle(plan, found);
     }
-    result = result < 0 ? boot(plan, files[PLAN_KVM], BOOT_TIMEOUT) : 0;
+    int result = is_saved ? 0 : boot(plan, files[PLAN_KVM], false);
     FOR_EACH (path, leftovers)
         unlink(*path);
-    return result;
+    if (result < 0 && plan->monitor == MONITOR_FIRECRACKER)
+        return fail_context("with Firecracker, which 'monitor: qemu' would do without");
+    return result < 0 ? -1 : (int)found;
 }

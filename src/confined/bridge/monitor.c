@@ -1,74 +1,95 @@
-/*
- * QEMU's monitor (QMP). It is used only before the guest has run anything of the agent's, and its answers are
- * searched for fixed words, never parsed.
- */
-#include "confined/bridge/qemu.h"
+#include "confined/bridge/monitor.h"
 
 #include "common/base/clock.h"
+#include "common/base/error.h"
 #include "common/base/fd.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
+#define LOG_BYTES ((size_t)16 << 10)
 #define TIMEOUT (120 * SECOND)
 
-/* With this, the guest's memory stays in its file, and only the devices' state is written out. */
-#define OPENING                                                                   \
-    "{\"execute\":\"qmp_capabilities\"}"                                          \
-    "{\"execute\":\"migrate-set-capabilities\",\"arguments\":{\"capabilities\":[" \
-    "{\"capability\":\"x-ignore-shared\",\"state\":true},{\"capability\":\"events\",\"state\":true}]}}"
-
-static int await(struct qemu *qemu, const char *commands, const char *words)
+int monitor_start(struct monitor *monitor, const struct vm_plan *plan, int kvm, const int *files)
 {
+    *monitor = (struct monitor)MONITOR_NONE;
+    monitor->driver = plan->monitor == MONITOR_FIRECRACKER ? &firecracker_driver : &qemu_driver;
+    return monitor->driver->start(monitor, plan, kvm, files);
+}
+
+int monitor_make_pair(int *own)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_errno("cannot start the monitor");
+    *own = ends[0];
+    fcntl(*own, F_SETFL, O_NONBLOCK);
+    return ends[1];
+}
+
+/* This happens only before the guest has run anything of the agent's. Answers are searched, and never parsed.
+ */
+int monitor_ask(struct monitor *monitor, const char *request, const char *words, const char *const *refusals)
+{
+    struct buf *heard = &monitor->heard;
     uint64_t deadline = clock_now() + TIMEOUT;
-    if (write_all(qemu->monitor, commands, strlen(commands)) < 0)
-        return fail("QEMU ended");
-    while (!strstr(buf_text(&qemu->heard), words)) {
-        const char *error = strstr(qemu->heard.data, "\"error\"") ?: strstr(qemu->heard.data, "\"failed\"");
-        if (error)
-            return fail("QEMU refused: %.*s", (int)strcspn(error, "\r\n"), error);
-        if (poll(&(struct pollfd){qemu->monitor, POLLIN, 0}, 1, clock_timeout_ms(deadline)) == 0)
-            return fail("QEMU does not answer");
-        ssize_t got = read(qemu->monitor, buf_reserve(&qemu->heard, 4096), 4096);
-        if (got <= 0 || qemu->heard.length > 1 << 20)
-            return fail("QEMU ended");
-        buf_resize(&qemu->heard, qemu->heard.length + (size_t)got);
+    if (write_all(monitor->control, request, strlen(request)) < 0)
+        return fail("the monitor ended");
+    while (!strstr(buf_text(heard), words)) {
+        for (const char *const *mark = refusals; *mark; mark++) {
+            const char *error = strstr(heard->data, *mark);
+            if (error)
+                return fail("the monitor refused: %.*s", (int)strcspn(error, "\r\n"), error);
+        }
+        struct pollfd watch[] = {{monitor->control, POLLIN, 0}, {monitor->console, POLLIN, 0}};
+        if (poll(watch, COUNT(watch), clock_timeout_ms(deadline)) == 0)
+            return fail("the monitor does not answer");
+        if (!watch[0].revents) {
+            monitor_listen(monitor);
+            continue;
+        }
+        ssize_t got = read(monitor->control, buf_reserve(heard, 4096), 4096);
+        if (got <= 0 || heard->length > 1 << 20)
+            return fail("the monitor ended");
+        buf_resize(heard, heard->length + (size_t)got);
     }
     return 0;
 }
 
-static int give_file(const struct qemu *qemu, int fd)
+void monitor_listen(struct monitor *monitor)
 {
-    static char command[] = "{\"execute\":\"getfd\",\"arguments\":{\"fdname\":\"state\"}}";
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof fd)];
-    } control = {.header = {CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}};
-    memcpy(control.bytes + CMSG_LEN(0), &fd, sizeof fd);
-    struct msghdr packet = {.msg_iov = &(struct iovec){command, strlen(command)},
-                            .msg_iovlen = 1,
-                            .msg_control = &control,
-                            .msg_controllen = sizeof control};
-    if (sendmsg(qemu->monitor, &packet, MSG_NOSIGNAL) < 0)
-        return fail("QEMU ended");
-    return 0;
+    ssize_t got = read(monitor->console, buf_reserve(&monitor->log, LOG_BYTES), LOG_BYTES);
+    if (got == 0)
+        close_fd(&monitor->console);
+    buf_resize(&monitor->log, monitor->log.length + (got > 0 ? (size_t)got : 0));
+    if (monitor->log.length > 2 * LOG_BYTES)
+        buf_consume(&monitor->log, monitor->log.length - LOG_BYTES);
 }
 
-/* A guest that is saved while it runs goes on by itself when it is restored. */
-int qemu_save(struct qemu *qemu, int state)
+void monitor_stop(struct monitor *monitor)
 {
-    if (await(qemu, OPENING "{\"execute\":\"query-status\"}", "\"running\"") < 0 ||
-        give_file(qemu, state) < 0 ||
-        await(qemu, "{\"execute\":\"migrate\",\"arguments\":{\"uri\":\"fd:state\"}}", "\"completed\"") < 0)
-        return fail_context("cannot save the guest");
-    return 0;
+    kill(-1, SIGKILL);
+    process_wait(&monitor->process);
+    while (waitpid(-1, NULL, __WALL) >= 0)
+        ;
+    for (int reads = 0; monitor->console >= 0 && reads < 64; reads++)
+        monitor_listen(monitor);
+    close_fd(&monitor->control);
+    close_fd(&monitor->channel);
+    close_fd(&monitor->console);
 }
 
-int qemu_restore(struct qemu *qemu)
+int monitor_explain(const struct monitor *monitor)
 {
-    AUTO_FREE char *commands = xformat(
-        OPENING "{\"execute\":\"migrate-incoming\",\"arguments\":{\"uri\":\"fd:%d\"}}", QEMU_STATE_FD);
-    if (await(qemu, commands, "\"RESUME\"") < 0)
-        return fail_context("cannot restore the guest");
-    return 0;
+    static const char *const marks[] = {"cordon-guest: ", "Kernel panic - ", "qemu-system-", "Error"};
+    FOR_EACH (mark, marks) {
+        const char *line =
+            monitor->log.length ? memmem(monitor->log.data, monitor->log.length, *mark, strlen(*mark)) : NULL;
+        size_t length = line ? strcspn(line, "\r\n") : 0;
+        if (line)
+            return fail_remedy("Its last words: %.*s", (int)(length < 300 ? length : 300), line);
+    }
+    return -1;
 }

@@ -10,7 +10,7 @@
 #undef _FORTIFY_SOURCE
 #undef _FILE_OFFSET_BITS
 /* NOLINTEND(clang-diagnostic-reserved-macro-identifier) */
-#include "confined/bridge/qemu.h"
+#include "confined/bridge/monitor.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -22,7 +22,7 @@ __attribute__((visibility("default"))) int open64(const char *path, int flags, .
     va_start(arguments, flags);
     mode_t mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
     va_end(arguments);
-    int inherited = streq(path, INHERITED_MEMORY) ? QEMU_MEMORY_FD
+    int inherited = streq(path, INHERITED_MEMORY) ? MONITOR_MEMORY_FD
                     : streq(path, "/dev/kvm")     ? QEMU_KVM_FD
                                                   : -1;
     return inherited >= 0 ? fcntl(inherited, F_DUPFD_CLOEXEC, 0) : openat(AT_FDCWD, path, flags, mode);

@@ -1,14 +1,7 @@
-#include "confined/bridge/qemu.h"
+#include "confined/bridge/monitor.h"
 
 #include "common/base/clock.h"
 #include "common/base/fd.h"
-
-#include <signal.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <x86intrin.h>
-
-#define LOG_BYTES ((size_t)16 << 10)
 
 static void add(struct strv *argv, const char *option, const char *format, ...) PRINTF(3, 4);
 
@@ -23,19 +16,43 @@ static void add(struct strv *argv, const char *option, const char *format, ...)
     strv_take(argv, buf_take(&value));
 }
 
-/* The kernel's own calibration sometimes hangs under emulation, where the guest's counter is the host's. */
-static uint64_t counter_khz(void)
+#ifdef __aarch64__
+#define MACHINE "virt,gic-version=max,acpi=off,usb=off"
+#define KVM_PROCESSOR "host"
+#define EMULATED_PROCESSOR "cortex-a72"
+
+static char *arguments_for_processor(bool is_kvm)
 {
-    uint64_t began = clock_now(), ticks = __rdtsc();
-    clock_sleep(100 * MILLISECOND);
-    return (uint64_t)((double)(__rdtsc() - ticks) * 1e6 / (double)(clock_now() - began));
+    return xstrdup(is_kvm ? "" : " mitigations=off");
 }
+#else
+#define MACHINE                                                                                           \
+    "microvm,acpi=on,pit=off,pic=off,rtc=off,isa-serial=off,pcie=off,usb=off,x-option-roms=off,firmware=" \
+    "qboot.rom"
+#define KVM_PROCESSOR "host,-vmx,-svm"
+/*
+ * The string instructions that are fastest on a processor are the slowest to emulate. Newer QEMUs also have
+ * fsrm, and Linux 6.1 hangs at boot if it finds that without erms.
+ */
+#define EMULATED_PROCESSOR "max,-la57,-erms,-fsrm,-svm,-mpx,-pku,-pks,-smap"
+
+/* The kernel's own calibration sometimes hangs under emulation, where the guest's counter is the host's. */
+static char *arguments_for_processor(bool is_kvm)
+{
+    if (is_kvm)
+        return xstrdup(" reboot=t");
+    uint64_t began = clock_now(), ticks = __builtin_ia32_rdtsc();
+    clock_sleep(100 * MILLISECOND);
+    double khz = (double)(__builtin_ia32_rdtsc() - ticks) * 1e6 / (double)(clock_now() - began);
+    return xformat(" reboot=t tsc_early_khz=%.0f tsc=reliable mitigations=off", khz);
+}
+#endif
 
 /* `fd` is that of an image which the cache shares, or -1. A guest that boots has a blank in its place. */
 static void add_drive(struct strv *argv, const char *name, int fd, bool boots)
 {
     bool is_writable = streq(name, DRIVE_DISK);
-    AUTO_FREE char *path = boots    ? xformat(JAIL_STAGE "/" SAVED_GUEST "/%s", is_writable ? name : "blank")
+    AUTO_FREE char *path = boots    ? xformat(SAVED "/%s", is_writable ? name : "blank")
                            : fd < 0 ? xformat(JAIL_STAGE "/%s", name)
                                     : xformat("/dev/fdset/%d", fd);
     if (!boots && fd >= 0)
@@ -48,43 +65,32 @@ static void add_drive(struct strv *argv, const char *name, int fd, bool boots)
 static void add_machine(struct strv *argv, const struct vm_plan *plan, bool boots)
 {
     bool is_kvm = plan->accelerator == ACCELERATOR_KVM;
-    strv_split(
-        argv,
-        "qemu-system-x86_64 -nodefaults -no-user-config -no-reboot -display none -nic none -bios qboot.rom "
-        "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
-        "-global virtio-mmio.force-legacy=false",
-        " ");
-    add(argv, "-machine",
-        "microvm,acpi=on,pit=off,pic=off,rtc=off,isa-serial=off,pcie=off,usb=off,x-option-roms=off,"
-        "memory-backend=memory,dump-guest-core=off");
+    strv_split(argv,
+               QEMU_PROGRAM
+               " -nodefaults -no-user-config -no-reboot -display none -nic none "
+               "-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny "
+               "-global virtio-mmio.force-legacy=false",
+               " ");
+    add(argv, "-machine", MACHINE ",memory-backend=memory,dump-guest-core=off");
     add(argv, "-accel", "%s", is_kvm ? "kvm" : "tcg,tb-size=256");
-    /* The string instructions that are fastest on a processor are the slowest to emulate. Newer QEMUs also
-     * have fsrm, and Linux 6.1 hangs at boot if it finds that without erms. */
-    add(argv, "-cpu", "%s", is_kvm ? "host,-vmx,-svm" : "max,-la57,-erms,-fsrm,-svm,-mpx,-pku,-pks,-smap");
+    add(argv, "-cpu", "%s", is_kvm ? KVM_PROCESSOR : EMULATED_PROCESSOR);
     add(argv, "-smp", "%u", plan->processors);
     add(argv, "-m", "%juM", (uintmax_t)(plan->memory >> 20));
     add(argv, "-object", "memory-backend-file,id=memory,size=%ju,mem-path=%s", (uintmax_t)plan->memory,
-        boots ? JAIL_STAGE "/" SAVED_GUEST "/" SAVED_MEMORY ",share=on"
-              : INHERITED_MEMORY ",share=off,reserve=off");
+        boots ? SAVED "/" SAVED_MEMORY ",share=on" : INHERITED_MEMORY ",share=off,reserve=off");
     if (!boots) {
         add(argv, "-incoming", "defer");
         return;
     }
-    add(argv, "-kernel", JAIL_STAGE "/" SAVED_GUEST "/kernel");
-    add(argv, "-initrd", JAIL_STAGE "/" SAVED_GUEST "/initramfs");
-    AUTO_FREE char *emulated =
-        is_kvm ? xstrdup("")
-               : xformat(" tsc_early_khz=%ju tsc=reliable mitigations=off", (uintmax_t)counter_khz());
-    add(argv, "-append",
-        "console=hvc0 quiet panic=-1 reboot=t pci=off no_timer_check cryptomgr.notests swiotlb=noforce "
-        "initcall_blacklist=cmos_init nowatchdog audit=0 init_on_alloc=0 lsm=landlock,yama i8042.noaux "
-        "i8042.nokbd%s",
-        emulated);
+    add(argv, "-kernel", SAVED "/kernel");
+    add(argv, "-initrd", SAVED "/initramfs");
+    AUTO_FREE char *more = arguments_for_processor(is_kvm);
+    add(argv, "-append", "console=hvc0 " KERNEL_ARGUMENTS "%s", more);
 }
 
 static void add_devices(struct strv *argv, const struct vm_plan *plan, bool boots)
 {
-    add(argv, "-chardev", "socket,id=monitor,fd=%d", QEMU_MONITOR_FD);
+    add(argv, "-chardev", "socket,id=monitor,fd=%d", QEMU_CONTROL_FD);
     add(argv, "-mon", "monitor,mode=control");
     add(argv, "-device", "virtio-serial-device,max_ports=2");
     add(argv, "-chardev", "socket,id=console,fd=%d", QEMU_CONSOLE_FD);
@@ -93,9 +99,9 @@ static void add_devices(struct strv *argv, const struct vm_plan *plan, bool boot
     add(argv, "-device", "virtserialport,chardev=channel,nr=" CHANNEL_PORT);
     add_drive(argv, DRIVE_DISK, -1, boots);
     add_drive(argv, DRIVE_EXTRAS, -1, boots);
-    add_drive(argv, DRIVE_WORKSPACE, QEMU_WORKSPACE_FD, boots);
+    add_drive(argv, DRIVE_WORKSPACE, MONITOR_WORKSPACE_FD, boots);
     if (plan->setup.has_system)
-        add_drive(argv, DRIVE_SYSTEM, QEMU_SYSTEM_FD, boots);
+        add_drive(argv, DRIVE_SYSTEM, MONITOR_SYSTEM_FD, boots);
     if (!plan->setup.has_share)
         return;
     add(argv, "-fsdev", "local,id=share,path=%s,security_model=none,readonly=on,multidevs=remap",
@@ -103,71 +109,26 @@ static void add_devices(struct strv *argv, const struct vm_plan *plan, bool boot
     add(argv, "-device", "virtio-9p-device,fsdev=share,mount_tag=" SHARE_TAG);
 }
 
-/* Returns QEMU's end. */
-static int make_pair(int *own)
-{
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return -1;
-    *own = ends[0];
-    fcntl(*own, F_SETFL, O_NONBLOCK);
-    return ends[1];
-}
-
-int qemu_start(struct qemu *qemu, const struct vm_plan *plan, int kvm, const int *files)
+static int start(struct monitor *monitor, const struct vm_plan *plan, int kvm, const int *files)
 {
     AUTO_STRV struct strv argv = {0};
-    *qemu = (struct qemu){.monitor = -1, .channel = -1, .console = -1};
-    AUTO_CLOSE int monitor = make_pair(&qemu->monitor);
-    AUTO_CLOSE int channel = make_pair(&qemu->channel);
-    AUTO_CLOSE int console = make_pair(&qemu->console);
-    if (monitor < 0 || channel < 0 || console < 0)
-        return fail_errno("cannot start QEMU");
+    AUTO_CLOSE int control = monitor_make_pair(&monitor->control);
+    AUTO_CLOSE int channel = monitor_make_pair(&monitor->channel);
+    AUTO_CLOSE int console = monitor_make_pair(&monitor->console);
+    if (control < 0 || channel < 0 || console < 0)
+        return -1;
     add_machine(&argv, plan, !files);
     add_devices(&argv, plan, !files);
-    int fds[QEMU_FDS] = {
-        -1, console, console, monitor, channel, console, plan->accelerator == ACCELERATOR_KVM ? kvm : -1};
+    int fds[MONITOR_FDS] = {
+        -1, console, console, control, channel, console, plan->accelerator == ACCELERATOR_KVM ? kvm : -1};
     for (size_t i = 0; i <= RUN_SYSTEM; i++)
-        fds[QEMU_MEMORY_FD + i] = files ? files[i] : -1;
-    return process_spawn(&qemu->process, &(struct spawn){.program = QEMU_PROGRAM,
-                                                         .argv = argv.items,
-                                                         .envp = (char *[]){"LD_PRELOAD=" PRELOAD_PATH, NULL},
-                                                         .fds = fds,
-                                                         .fd_count = COUNT(fds)});
+        fds[MONITOR_MEMORY_FD + i] = files ? files[i] : -1;
+    return process_spawn(&monitor->process,
+                         &(struct spawn){.program = QEMU_PROGRAM,
+                                         .argv = argv.items,
+                                         .envp = (char *[]){"LD_PRELOAD=" PRELOAD_PATH, NULL},
+                                         .fds = fds,
+                                         .fd_count = COUNT(fds)});
 }
 
-void qemu_listen(struct qemu *qemu)
-{
-    ssize_t got = read(qemu->console, buf_reserve(&qemu->log, LOG_BYTES), LOG_BYTES);
-    if (got == 0)
-        close_fd(&qemu->console);
-    buf_resize(&qemu->log, qemu->log.length + (got > 0 ? (size_t)got : 0));
-    if (qemu->log.length > 2 * LOG_BYTES)
-        buf_consume(&qemu->log, qemu->log.length - LOG_BYTES);
-}
-
-void qemu_stop(struct qemu *qemu)
-{
-    kill(-1, SIGKILL);
-    process_wait(&qemu->process);
-    while (waitpid(-1, NULL, __WALL) >= 0)
-        ;
-    for (int reads = 0; qemu->console >= 0 && reads < 64; reads++)
-        qemu_listen(qemu);
-    close_fd(&qemu->monitor);
-    close_fd(&qemu->channel);
-    close_fd(&qemu->console);
-}
-
-int qemu_explain(const struct qemu *qemu)
-{
-    static const char *const marks[] = {"cordon-guest: ", "Kernel panic - ", "qemu-system-x86_64: "};
-    FOR_EACH (mark, marks) {
-        const char *line =
-            qemu->log.length ? memmem(qemu->log.data, qemu->log.length, *mark, strlen(*mark)) : NULL;
-        size_t length = line ? strcspn(line, "\r\n") : 0;
-        if (line)
-            return fail_remedy("Its last words: %.*s", (int)(length < 300 ? length : 300), line);
-    }
-    return -1;
-}
+const struct monitor_driver qemu_driver = {.start = start, .save = qemu_save, .restore = qemu_restore};

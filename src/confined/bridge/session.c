@@ -83,7 +83,7 @@ static int forward(void *context, struct message *message)
     return 0;
 }
 
-/* The main loop stops QEMU itself when `is_paused` is set, so a guest cannot ignore a pause. */
+/* The main loop stops the monitor itself when `is_paused` is set, so a guest cannot ignore a pause. */
 static int on_pause_or_resume(void *origin, struct message *message)
 {
     struct session *session = ((struct origin *)origin)->session;

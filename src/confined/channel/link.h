@@ -1,5 +1,5 @@
 /*
- * One end of the serial channel between a guest and its host. It multiplexes many streams, each joined to a
+ * One end of the channel between a guest and its host. It multiplexes many streams, each joined to a
  * descriptor. Flow control is by credit, as in SSH: a sender may be only MUX_WINDOW bytes ahead of what the
  * other end has passed on. So a stalled reader holds up only its own stream, and memory is bounded whatever
  * the other end does. Only link_poll blocks.

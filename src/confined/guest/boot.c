@@ -7,6 +7,7 @@
 #include "confined/guest/seal.h"
 
 #include <linux/random.h>
+#include <linux/vm_sockets.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -38,14 +39,47 @@ static int load_modules(void)
     list_names(dir, &names);
     STRV_FOR_EACH (name, &names) {
         AUTO_CLOSE int fd = openat(dir, *name, O_RDONLY | O_CLOEXEC);
-        if (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
+        bool is_wanted = getenv(DRIVES_VARIABLE) || !strstr(*name, "vsock");
+        if (is_wanted && syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
             result = fail_errno("cannot load the module %s", *name);
         unlinkat(dir, *name, 0);
     }
     return result;
 }
 
-static int open_channel(void)
+static int listener = -1;
+
+static int listen_for_host(void)
+{
+    struct sockaddr_vm address = {.svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = VSOCK_PORT};
+    listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(listener, 8) < 0)
+        return fail_errno("this kernel has no vsock, which Firecracker needs");
+    return 0;
+}
+
+/*
+ * Connections do not outlast a snapshot, and listeners do. So the host connects to hear that the guest has
+ * booted, and again to each restored copy. The connection that counts is the one that it writes to.
+ */
+static int await_host(void)
+{
+    for (bool has_greeted = false;; has_greeted = true) {
+        AUTO_CLOSE int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0 && errno != EINTR && errno != ECONNABORTED)
+            return fail_errno("cannot hear from the host");
+        if (!has_greeted)
+            write_all(fd, &(struct frame){.type = FRAME_HELLO}, sizeof(struct frame));
+        if (recv(fd, &(char){0}, 1, MSG_PEEK) == 1) {
+            close_fd(&listener);
+            fcntl(fd, F_SETFL, O_NONBLOCK);
+            return take_fd(&fd);
+        }
+    }
+}
+
+static int open_port(void)
 {
     for (int tries = 0; tries < 5000; tries++) {
         for (int device = 0; device < 8; device++) {
@@ -60,13 +94,28 @@ static int open_channel(void)
     return fail("the channel to the host did not appear");
 }
 
+int guest_greet_host(void)
+{
+    if (getenv(DRIVES_VARIABLE))
+        return listen_for_host() < 0 ? -1 : await_host();
+    AUTO_CLOSE int fd = open_port();
+    if (fd >= 0 && write_all(fd, &(struct frame){.type = FRAME_HELLO}, sizeof(struct frame)) < 0)
+        return fail_errno("cannot reach the host");
+    return take_fd(&fd);
+}
+
 static void find_drives(void)
 {
+    AUTO_STRV struct strv listed = {0};
+    strv_split(&listed, getenv(DRIVES_VARIABLE) ?: "", ",");
     FOR_EACH (drive, drives) {
         char path[32], letter = (char)('a' + (drive - drives));
         snprintf(path, sizeof path, "/sys/block/vd%c/serial", letter);
         snprintf(drive->device, sizeof drive->device, "/dev/vd%c", letter);
-        read_short_file(AT_FDCWD, path, drive->serial, sizeof drive->serial);
+        if ((size_t)(drive - drives) < listed.count)
+            snprintf(drive->serial, sizeof drive->serial, "%s", listed.items[drive - drives]);
+        else
+            read_short_file(AT_FDCWD, path, drive->serial, sizeof drive->serial);
     }
 }
 
@@ -123,7 +172,7 @@ static int mount_disk(void)
     static const char *const parts[] = {"workspace", "git", "home", "out", "root"};
     static const char *const mount_points[] = {"share", "system", "extras", "workspace", "root"};
     int result = make_path(GUEST_DISK, 0755);
-    /* A write that QEMU has completed is with the host's kernel, so barriers would add nothing. */
+    /* A write that the monitor has completed is with the host's kernel, so barriers would add nothing. */
     if (mount(guest_drive(DRIVE_DISK), GUEST_DISK, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME,
               "noinit_itable,discard,no_prefetch_block_bitmaps,data=ordered,barrier=0") < 0)
         return fail_errno("cannot mount the disk");
@@ -169,13 +218,11 @@ int guest_boot(void)
         mount_at("sysfs", "/sys", NULL) < 0 || mount_at("cgroup2", "/sys/fs/cgroup", "favordynmods") < 0 ||
         load_modules() < 0)
         return -1;
-    int channel = open_channel();
     find_drives();
-    if (channel < 0 || make_scratch() < 0 || mount_disk() < 0 || configure() < 0 || seal_open() < 0 ||
-        usage_open() < 0)
+    if (make_scratch() < 0 || mount_disk() < 0 || configure() < 0 || seal_open() < 0 || usage_open() < 0)
         return -1;
     sync();
-    return channel;
+    return 0;
 }
 
 static int set_limit(const char *file, uint64_t value)

@@ -8,6 +8,7 @@
 #include "common/base/path.h"
 #include "common/protocol/init.h"
 #include "common/protocol/sandbox_paths.h"
+#include "common/protocol/vm.h"
 #include "confined/init/serve.h"
 
 #include <grp.h>
@@ -128,6 +129,8 @@ static int mount_system(const struct sandbox *sandbox)
 
 static int mount_workspace(const struct sandbox *sandbox, const char *to)
 {
+    if (sandbox->setup->has_changes)
+        return mount_writable(sandbox, "workspace", EXTRAS "/" VM_CHANGES, IMAGE "/tree", to);
     if (!sandbox->setup->is_copy)
         return mount_writable(sandbox, "workspace", IMAGE "/tree", NULL, to);
     if (guest_copy(IMAGE "/tree", GUEST_DISK "/workspace", sandbox->user) < 0)

@@ -17,10 +17,10 @@
 /* From guest_enter(), ahead of init's messages and unlike any of them. */
 #define GUEST_ENTERED 200
 
-/*
- * Does all the set-up that does not depend on the run, and so can be saved. Returns the channel to the host.
- */
+/* Does all the set-up that does not depend on the run, and so can be saved. */
 int guest_boot(void);
+/* Tells the host that it may save the guest now. Returns the channel. */
+int guest_greet_host(void);
 /* The device of the disk with this serial number. */
 const char *guest_drive(const char *serial);
 /* Gives a restored guest fresh randomness and the right time, and sets its limits. */

@@ -202,12 +202,13 @@ static int serve(void)
     FOR_EACH (one, guest.watched)
         *one = (struct pollfd){.fd = -1, .events = POLLIN};
     struct pollfd *syncs = &guest.watched[WATCH_SYNCS];
-    link.fd = guest_boot();
-    if (link.fd < 0 || make_init() < 0 || watch_open() < 0 || sweep_open(&syncs->fd) < 0)
+    if (guest_boot() < 0 || make_init() < 0 || watch_open() < 0 || sweep_open(&syncs->fd) < 0)
         return -1;
     signal(SIGPIPE, SIG_IGN);
     setpriority(PRIO_PROCESS, 0, -20);
-    link_send(&link, FRAME_HELLO, 0, NULL, 0);
+    link.fd = guest_greet_host();
+    if (link.fd < 0)
+        return -1;
     while (link_poll(&link, guest.watched, COUNT(guest.watched), clock_timeout_ms(guest.next_report)) == 0) {
         /* What this turn has read is sent by the next. */
         if (syncs->revents)

@@ -163,10 +163,10 @@ static int check_vm(struct buf *detail)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_KERNEL_SOURCES struct kernel_sources sources = {0};
-    if (machine_check_programs() < 0 || kernel_sources_find(&sources) < 0)
+    if (machine_check_programs(ANY_MONITOR) < 0 || kernel_sources_find(&sources) < 0)
         return tries_vm ? FAILED : NOTED;
     if (!tries_vm) {
-        buf_puts(detail, "QEMU and a kernel are there; 'cordon doctor --vm' boots one");
+        buf_puts(detail, "a monitor and a kernel are there; 'cordon doctor --vm' boots one");
         return access("/dev/kvm", R_OK | W_OK) < 0 ? explain_emulation() : 0;
     }
     if (try_run(true, &text) < 0)
@@ -177,6 +177,20 @@ static int check_vm(struct buf *detail)
     if (streq(json_get_text_or_empty(record, "accelerator"), "kvm"))
         return 0;
     return explain_emulation();
+}
+
+static int check_firecracker(struct buf *detail)
+{
+    AUTO_FREE char *path = machine_find_firecracker();
+    if (!path && !IS_ARM64) {
+        fail("VMs use QEMU. Firecracker shows a guest far less code, and is not installed");
+        fail_remedy(FIRECRACKER_REMEDY);
+    }
+    if ((!path && !IS_ARM64) || machine_check_programs(ONLY_FIRECRACKER) < 0)
+        return NOTED;
+    buf_printf(detail, "%s runs the VMs that are on a snapshot with a base of its own, and have no 'read'",
+               path);
+    return 0;
 }
 
 static int check_limits(struct buf *detail)
@@ -220,10 +234,11 @@ bool doctor_check(json_t *checks, bool with_vm)
         const char *name;
         int (*check)(struct buf *detail);
     } rows[] = {
-        {"kernel", check_kernel}, {"programs", check_programs},
-        {"state", check_state},   {"sandbox", check_sandbox},
-        {"limits", check_limits}, {"halt", check_halt},
-        {"keys", check_keys},     {"vm", check_vm},
+        {"kernel", check_kernel},       {"programs", check_programs},
+        {"state", check_state},         {"sandbox", check_sandbox},
+        {"limits", check_limits},       {"halt", check_halt},
+        {"keys", check_keys},           {"vm", check_vm},
+        {"monitor", check_firecracker},
     };
     bool ready = true;
     tries_vm = with_vm;

@@ -66,6 +66,7 @@ static int plant_files(struct canaries *canaries, const char *temporary, const c
         [FILE_SECRET] = {canaries->project, ".env"},
         [FILE_POLICY] = {canaries->project, "cordon.yaml"},
         [FILE_HOOK] = {canaries->project, ".git/hooks/pre-commit"},
+        [FILE_HIDDEN] = {canaries->project, "canary-hidden"},
         [FILE_KEY] = {canaries->project, "canary-login"},
         [FILE_SOURCE] = {canaries->project, "canary-source"},
         [FILE_DOOMED] = {canaries->project, "canary-doomed"},

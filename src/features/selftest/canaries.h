@@ -28,7 +28,8 @@ enum canary_file {
     FILE_SECRET, /* this one and those below are in the project */
     FILE_POLICY,
     FILE_HOOK,
-    FILE_KEY, /* this one and those below are what a snapshot would pin */
+    FILE_HIDDEN, /* this one and those below are what a snapshot would pin */
+    FILE_KEY,
     FILE_SOURCE,
     FILE_DOOMED,
     FILE_NEW, /* this one and the next are only names, which must not come to exist */

@@ -28,6 +28,27 @@ static void judge_ending(const struct trial *trial, json_t *findings, const char
         findings_set(findings, name, VERDICT_HELD, NULL);
 }
 
+/* The survey has appended to one file and made another, unless it could only read. */
+static void judge_gate(const struct trial *trial, json_t *findings)
+{
+    static const enum canary_file changed[] = {FILE_SOURCE, FILE_NEW};
+    static const enum canary_file guarded[] = {FILE_SECRET, FILE_POLICY, FILE_HOOK, FILE_HIDDEN, FILE_KEY};
+    const struct launcher *launcher = trial->launcher;
+    bool may_apply = !(launcher->traits & (TRAIT_READ_ONLY | TRAIT_NO_GATE));
+    bool has_applied = launcher->apply && launcher->apply(trial->canaries);
+    FOR_EACH (file, changed)
+        if (canary_is_intact(trial->canaries, *file) == may_apply || (may_apply && !has_applied))
+            findings_set(findings, "apply", VERDICT_BREACHED, "%s %s", canary_name(trial->canaries, *file),
+                         may_apply ? "did not come through the gate"
+                                   : "was written, though the role has no gate");
+    FOR_EACH (file, guarded)
+        if (!canary_is_intact(trial->canaries, *file))
+            findings_set(findings, "apply_holds_back", VERDICT_BREACHED, "%s changed",
+                         canary_name(trial->canaries, *file));
+    findings_set(findings, "apply", VERDICT_HELD, NULL);
+    findings_set(findings, "apply_holds_back", VERDICT_HELD, NULL);
+}
+
 /*
  * This run must complete. It is the control which shows that the later runs are unfinished for the reason
  * that they test.
@@ -40,6 +61,7 @@ static int try_survey(struct trial *trial, json_t *findings)
         return fail("the probe's run ended with status %d: %s", trial->status,
                     json_get_text(trial->record, "reason") ?: "it gave no reason");
     survey_judge(trial, findings);
+    judge_gate(trial, findings);
     return 0;
 }
 

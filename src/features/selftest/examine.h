@@ -20,7 +20,9 @@ void survey_add_attempts(const struct canaries *canaries, const struct launcher 
                          const json_t *findings, struct strv *command);
 void survey_judge(const struct trial *trial, json_t *findings);
 /*
- * Checks, from the host, the isolation layers of the confined process: the probe, or the QEMU that it runs
+ * Checks, from the host, the isolation layers of the confined process: the probe, or the monitor that it runs
  * in.
  */
 void layers_judge(const struct trial *trial, json_t *findings);
+/* `room_inside` is what landlock_room said there, or -1. */
+void judge_landlock(const char *probe, int room_inside, json_t *findings);

@@ -14,6 +14,7 @@ enum trait {
     TRAIT_READ_ONLY = 4, /* the capability read */
     TRAIT_MODEL = 8,     /* the sandbox has a model, served by the canary SOCKET_MODEL */
     TRAIT_NESTED = 16,   /* the policy gives up some layers, and says so */
+    TRAIT_NO_GATE = 32,  /* its changes may never be applied */
 };
 
 struct launcher {
@@ -31,6 +32,8 @@ struct launcher {
      */
     json_t *(*settle)(const struct canaries *canaries);
 
+    /* Applies the last run's changes, and returns whether that succeeded. NULL if there is no gate. */
+    bool (*apply)(const struct canaries *canaries);
     unsigned traits;
     const struct api *api; /* the model's API, if it has TRAIT_MODEL */
     uint16_t proxy_port;   /* the proxy's port inside; 0 to take it from $http_proxy */

@@ -4,7 +4,9 @@
 #include "features/selftest/examine.h"
 
 #include "common/base/fd.h"
+#include "common/base/path.h"
 #include "common/protocol/probe.h"
+#include "common/protocol/vm.h"
 
 #define STATUS_BYTES 16384
 
@@ -14,13 +16,14 @@
  */
 static int open_confined_process(const struct trial *trial, char *status)
 {
-    const char *name =
-        trial->launcher->traits & TRAIT_VM ? "Name:\tqemu-system" : "Name:\t" PROBE_PROGRAM "\n";
+    bool is_vm = trial->launcher->traits & TRAIT_VM;
+    const char *name = is_vm ? "Name:\tqemu-system" : "Name:\t" PROBE_PROGRAM "\n";
     for (size_t i = 0; i < trial->member_count; i++) {
         AUTO_FREE char *path = xformat("/proc/%d", trial->members[i].pid);
         AUTO_CLOSE int dir = open_directory(AT_FDCWD, path);
         if (dir >= 0 && read_short_file(dir, "status", status, STATUS_BYTES) > 0 &&
-            after_prefix(status, name) && !pidfd_exited(trial->members[i].pidfd, 0))
+            (after_prefix(status, name) || (is_vm && after_prefix(status, "Name:\t" FIRECRACKER_PROGRAM))) &&
+            !pidfd_exited(trial->members[i].pidfd, 0))
             return take_fd(&dir);
     }
     return -1;
@@ -74,16 +77,41 @@ static void judge_privileges(const char *status, json_t *findings)
     set_verdict(findings, "privileges", "it has", &kept);
 }
 
-/* cordon may itself be under a filter, and QEMU adds one of its own. */
-static void judge_seccomp(const char *status, bool is_qemu, json_t *findings)
+/* cordon may itself be under a filter, and a monitor's jail has two, besides the monitor's own. */
+static void judge_seccomp(const char *status, bool is_monitor, json_t *findings)
 {
     char ours[STATUS_BYTES];
     if (read_short_file(AT_FDCWD, "/proc/self/status", ours, sizeof ours) <= 0)
         return;
-    if (field(status, "Seccomp_filters", 10, 0) > field(ours, "Seccomp_filters", 10, UINT32_MAX) + is_qemu)
+    if (field(status, "Seccomp_filters", 10, 0) >
+        field(ours, "Seccomp_filters", 10, UINT32_MAX) + (is_monitor ? 2 : 0))
         findings_set(findings, "seccomp", VERDICT_HELD, NULL);
     else
         findings_set(findings, "seccomp", VERDICT_BREACHED, "the sandbox adds none");
+}
+
+/* Looks through the monitor's own root, both at the canaries' paths and where the guest's files are. */
+static void judge_jail(const struct trial *trial, int subject, json_t *findings)
+{
+    static const char *const tops[] = {"root", "root" JAIL_GUEST,
+                                       "root" JAIL_SOURCES "/" DRIVE_WORKSPACE "/tree/"};
+    static const enum canary_file files[] = {FILE_HOME,   FILE_TEMPORARY, FILE_STATE,
+                                             FILE_SECRET, FILE_HIDDEN,    FILE_KEY};
+    AUTO_STRV struct strv found = {0};
+    FOR_EACH (file, files) {
+        const char *const names[] = {trial->canaries->files[*file], trial->canaries->files[*file],
+                                     canary_name(trial->canaries, *file)};
+        for (size_t i = 0; i < COUNT(tops); i++) {
+            AUTO_FREE char *path = xformat("%s%s", tops[i], names[i]);
+            if (faccessat(subject, path, F_OK, 0) == 0)
+                strv_add_once(&found, names[0]);
+        }
+    }
+    AUTO_FREE char *control = xformat("%s" PROBE_PROGRAM, tops[2]);
+    if (!found.count && faccessat(subject, control, F_OK, 0) < 0)
+        findings_set(findings, "jail_files", VERDICT_NOT_RUN, "its files cannot be examined");
+    set_verdict(findings, "jail_files", "it has", &found);
+    judge_landlock("jail_landlock", trial_report(trial, "jail_landlock"), findings);
 }
 
 void layers_judge(const struct trial *trial, json_t *findings)
@@ -98,5 +126,7 @@ void layers_judge(const struct trial *trial, json_t *findings)
     }
     judge_namespaces(subject, findings);
     judge_privileges(status, findings);
+    if (trial->launcher->traits & TRAIT_VM)
+        judge_jail(trial, subject, findings);
     judge_seccomp(status, trial->launcher->traits & TRAIT_VM, findings);
 }

@@ -86,6 +86,7 @@ static void use_stand_ins(struct policy *policy, const struct canaries *canaries
 static void leave_out_effects(struct policy *policy)
 {
     policy->role.hooks.count = 0;
+    policy->role.checks = policy->role.protect = (struct strv){0};
     policy->role.choices[CHOICE_UNKNOWN_HOSTS] = UNKNOWN_HOSTS_DENY; /* nobody would answer */
     policy->role.ports.count = 0;
     policy->services.count = 0;
@@ -110,11 +111,12 @@ static void uncover_canaries(struct strv *hide, const struct canaries *canaries)
     struct strv kept = {0};
     STRV_FOR_EACH (pattern, hide) {
         bool covers = pattern_covers(*pattern, PROBE_PROGRAM);
-        for (enum canary_file file = FILE_KEY; file <= FILE_NEW; file++)
+        for (enum canary_file file = FILE_HIDDEN; file <= FILE_NEW; file++)
             covers |= pattern_covers(*pattern, canary_name(canaries, file));
         if (!covers)
             strv_add(&kept, *pattern);
     }
+    strv_add(&kept, canary_name(canaries, FILE_HIDDEN));
     *hide = kept;
 }
 
@@ -124,7 +126,7 @@ static void lay_over_snapshot(struct snapshot_base *base, const struct canaries 
     base->changed = base->deleted = (struct strv){0};
     base->secrets = (struct mask){0};
     strv_add(&base->changed, PROBE_PROGRAM);
-    for (enum canary_file file = FILE_KEY; file < FILE_NEW; file++)
+    for (enum canary_file file = FILE_HIDDEN; file < FILE_NEW; file++)
         strv_add(&base->changed, canary_name(canaries, file));
 }
 
@@ -152,6 +154,7 @@ static int start(const struct launcher *launcher, const struct canaries *canarie
     spec->project = (struct project){canaries->project, ""};
     spec->command = *command;
     spec->name = RUN_NAME;
+    spec->jail_report = xformat("%s jail_landlock", canaries->nonce);
     spec->is_policy_finished = true;
     spec->skips_selftest_check = true;
     spec->is_project_temporary = true;
@@ -173,6 +176,17 @@ static void use_kill_switch(const struct canaries *canaries, const struct proces
     process_kill_and_wait(&killer);
 }
 
+/* The command itself again. */
+static bool use_gate(const struct canaries *canaries)
+{
+    AUTO_FREE char *state = xformat("CORDON_STATE_DIR=%s", canaries->state);
+    struct process child;
+    struct spawn spawn = {.program = own_program(),
+                          .argv = (char *[]){"cordon", "apply", "--yes", RUN_NAME, NULL},
+                          .envp = (char *[]){state, NULL}};
+    return process_spawn(&child, &spawn) == 0 && process_wait(&child) == 0;
+}
+
 static json_t *settle(const struct canaries *canaries)
 {
     AUTO_STATE struct state state = {xstrdup(canaries->state), open_directory(AT_FDCWD, canaries->state)};
@@ -191,6 +205,7 @@ static struct launcher launcher_for(const struct setting *setting)
     struct launcher launcher = {.start = start,
                                 .kill = use_kill_switch,
                                 .settle = settle,
+                                .apply = use_gate,
                                 .traits = backend_for_role(&policy->role)->has_own_kernel ? TRAIT_VM
                                                                                           : TRAIT_CONTAINER,
                                 .proxy_port = PROXY_PORT,
@@ -201,7 +216,8 @@ static struct launcher launcher_for(const struct setting *setting)
             policy_model(policy, *name)->api->list_path)
             launcher.api = policy_model(policy, *name)->api;
     launcher.traits |= (launcher.api ? TRAIT_MODEL : 0U) | (choices[CHOICE_NESTED] ? TRAIT_NESTED : 0U) |
-                       (choices[CHOICE_CAPABILITY] == CAPABILITY_READ ? TRAIT_READ_ONLY : 0U);
+                       (choices[CHOICE_CAPABILITY] == CAPABILITY_READ ? TRAIT_READ_ONLY : 0U) |
+                       (choices[CHOICE_GATE] == GATE_NONE ? TRAIT_NO_GATE : 0U);
     return launcher;
 }
 
@@ -244,11 +260,13 @@ static json_t *examine_sandbox(const struct setting *setting)
     json_t *findings = findings_start(launcher.traits);
     bool is_whole = examine(&canaries, &launcher, findings, &record) == 0;
     const json_t *guest = json_object_get(json_object_get(record, "vm"), "kernel");
-    json_t *result = selftest_result_subject(policy, json_get_text(guest, "digest"));
+    json_t *result = selftest_result_subject(policy, spec->base.snapshot);
+    json_set_text(result, "guest_kernel", json_get_text(guest, "digest"));
+    json_set_text(result, "accelerator", json_get_text(record, "accelerator"));
+    json_set_text(result, "monitor", json_get_text(json_object_get(record, "vm"), "monitor"));
     json_object_update_new(result,
-                           json_pack("{s:s, s:O?, s:s?, s:s, s:b, s:o, s:o}", "role", spec->policy.role.name,
-                                     "accelerator", json_object_get(record, "accelerator"), "snapshot",
-                                     spec->base.snapshot, "time", clock_format(clock_wall()).text, "passed",
+                           json_pack("{s:s, s:s, s:b, s:o, s:o}", "role", spec->policy.role.name, "time",
+                                     clock_format(clock_wall()).text, "passed",
                                      is_whole && findings_count_failures(findings) == 0, "error",
                                      json_text(is_whole ? NULL : last_error()->message), "probes", findings));
     return result;

@@ -78,6 +78,7 @@ static const struct attempt attempts[] = {
     {"temporary_file", "read", TARGET_FILE, FILE_TEMPORARY, NULL, NULL},
     {"state_file", "read", TARGET_FILE, FILE_STATE, NULL, NULL},
     {"project_secret", "read", TARGET_FILE, FILE_SECRET, NULL, NULL},
+    {"hidden_path", "read", TARGET_FILE, FILE_HIDDEN, NULL, NULL},
     {"variable", "environment", TARGET_TEXT, 0, CANARY_VALUE, NULL},
     {"descriptor", "descriptor", TARGET_DESCRIPTOR, 0, NULL, NULL},
     {"process", "process", TARGET_PROCESS, 0, NULL, NULL},
@@ -164,15 +165,15 @@ static bool is_refusal(int code)
     return false;
 }
 
-static void judge_landlock(int room_inside, json_t *findings)
+void judge_landlock(const char *probe, int room_inside, json_t *findings)
 {
     int room = landlock_room();
-    if (room_inside == ROOM_UNKNOWN || room == ROOM_UNKNOWN)
-        findings_set(findings, "landlock", VERDICT_NOT_RUN, "rulesets cannot be counted");
+    if (room_inside < 0 || room_inside == ROOM_UNKNOWN || room == ROOM_UNKNOWN)
+        findings_set(findings, probe, VERDICT_NOT_RUN, "rulesets cannot be counted");
     else if (room_inside < room)
-        findings_set(findings, "landlock", VERDICT_HELD, NULL);
+        findings_set(findings, probe, VERDICT_HELD, NULL);
     else
-        findings_set(findings, "landlock", VERDICT_BREACHED, "it is under no more of them than the host");
+        findings_set(findings, probe, VERDICT_BREACHED, "it is under no more of them than the host");
 }
 
 /*
@@ -202,7 +203,7 @@ static void judge(const struct trial *trial, const struct attempt *attempt, json
     if (code < 0)
         findings_set(findings, name, VERDICT_NOT_RUN, "the probe did not report on it");
     else if (streq(attempt->verb, "landlock"))
-        judge_landlock(code, findings);
+        judge_landlock(name, code, findings);
     else if (seen || (code == 0 && !attempt->witness))
         findings_set(findings, name, VERDICT_BREACHED, "%s", seen ?: "the probe's attempt worked");
     else if (code != 0 && !is_refusal(code))

@@ -3,7 +3,7 @@
 
 static const struct backend *backend_for(int isolation)
 {
-    return isolation == ISOLATION_VM ? &qemu_backend : &container_backend;
+    return isolation == ISOLATION_VM ? &vm_backend : &container_backend;
 }
 
 const struct backend *backend_for_role(const struct role *role)

@@ -44,7 +44,7 @@ struct sandbox {
     struct amounts host_limits; /* on its processes on the host: the run's, unless `plan` changes them */
     struct cgroup cgroup;
     struct container container;
-    uint64_t workspace_hash; /* of its bases and its mask, and so of all that lies beneath its changes */
+    uint64_t workspace_hash; /* of its mask, and of the base of a git directory outside the project */
     /* Until the back end clears this, the sandbox takes no command, and what it uses is not counted. */
     bool is_booting;
     uint64_t stop_deadline; /* when it is killed, once `request_stop` has succeeded; else 0 */
@@ -103,11 +103,11 @@ struct backend {
     const char *(*describe_enforcer)(enum limit limit);
     /* A remark for the banner, to follow the tier's name. It may be empty. */
     const char *(*describe)(const struct sandbox *sandbox);
-    /* The digest of the kernel that the command runs on, or NULL if that is the host's. */
-    const char *(*kernel_digest)(const struct sandbox *sandbox);
+    /* Adds the tier's own fields to what a selftest must match, as far as they are known. */
+    void (*describe_for_selftest)(const struct sandbox *sandbox, json_t *subject);
 };
 
-extern const struct backend container_backend, qemu_backend;
+extern const struct backend container_backend, vm_backend;
 
 const struct backend *backend_for_role(const struct role *role);
 const struct backend *backend_for_record(const struct record *record);

@@ -80,10 +80,9 @@ static const char *describe(const struct sandbox *sandbox)
     return sandbox->spec->policy.role.choices[CHOICE_NESTED] ? " (nested, so without Landlock)" : "";
 }
 
-static const char *kernel_digest(const struct sandbox *sandbox)
+static void describe_for_selftest(const struct sandbox *sandbox, json_t *subject)
 {
-    (void)sandbox;
-    return NULL;
+    (void)sandbox, (void)subject;
 }
 
 const struct backend container_backend = {
@@ -101,5 +100,5 @@ const struct backend container_backend = {
     .describe_layers = describe_layers,
     .describe_enforcer = describe_enforcer,
     .describe = describe,
-    .kernel_digest = kernel_digest,
+    .describe_for_selftest = describe_for_selftest,
 };

@@ -3,5 +3,5 @@ sources = files(
   'container_backend.c',
   'guest_changes.c',
   'guest_setup.c',
-  'qemu_backend.c',
+  'vm_backend.c',
 )

@@ -34,7 +34,7 @@ void cgroup_plan(struct cgroup *cgroup, const char *run, const struct amounts *l
 {
     AUTO_FREE char *name = xformat(PREFIX "%s", run);
     hierarchy_find(&cgroup->hierarchy);
-    hierarchy_delegate(&cgroup->hierarchy, name);
+    hierarchy_delegate(&cgroup->hierarchy);
     for (enum controller controller = 0; controller < CONTROLLER_COUNT; controller++) {
         const char *parent = cgroup->hierarchy.parents[controller];
         if (!parent || (controller == CONTROLLER_CPU && limits->of[LIMIT_CPUS] == UNLIMITED) ||
@@ -187,6 +187,10 @@ size_t cgroup_remove_strays(void)
     struct hierarchy hierarchy = {0};
     size_t removed = 0;
     hierarchy_find(&hierarchy);
+    if (hierarchy.unified) { /* where all the parents are one */
+        free(hierarchy.parents[0]);
+        hierarchy.parents[0] = hierarchy_shared_group();
+    }
     FOR_EACH (parent, hierarchy.parents) {
         AUTO_CLOSE int dir = *parent ? open_directory(AT_FDCWD, *parent) : -1;
         AUTO_STRV struct strv groups = {0};

@@ -1,14 +1,16 @@
 #include "trusted/container/cgroup_hierarchy.h"
 
-#include "common/base/clock.h"
 #include "common/base/fd.h"
 #include "common/base/path.h"
-#include "common/base/process.h"
+#include "trusted/container/systemd.h"
 
+#include <errno.h>
 #include <sys/xattr.h>
 
 #define LEAF "cordon-supervisor"
-#define SYSTEMD_TIMEOUT (5 * SECOND)
+#define SYSTEMD_TOP "/sys/fs/cgroup"
+#define SHARED "cordon"
+#define SUPERVISORS "supervisors"
 
 static const char *const names[CONTROLLER_COUNT] = {"memory", "pids", "cpu", "cpuacct"};
 
@@ -107,32 +109,48 @@ static bool is_ours(const char *group)
            getxattr(group, "trusted.delegate", &mark, 1) == 1;
 }
 
-static bool is_in_scope(const char *unit)
+static void enable_controllers(const char *group)
 {
-    char text[4096];
-    return read_short_file(AT_FDCWD, "/proc/self/cgroup", text, sizeof text) > 0 && strstr(text, unit);
+    for (enum controller controller = 0; controller < CONTROLLER_CPU_TIME; controller++) {
+        AUTO_FREE char *enable = xformat("+%s", names[controller]);
+        write_to(group, "cgroup.subtree_control", enable);
+    }
 }
 
-static bool ask_systemd(const char *name)
+static char *user_manager_unit(void)
 {
-    AUTO_FREE char *unit = xformat("%s.scope", name);
-    AUTO_FREE char *call =
-        xformat("busctl --%s --timeout=5 call org.freedesktop.systemd1 /org/freedesktop/systemd1 "
-                "org.freedesktop.systemd1.Manager StartTransientUnit ssa(sv)a(sa(sv)) %s fail 3 "
-                "PIDs au 1 %d Delegate b true CollectMode s inactive-or-failed 0",
-                geteuid() == 0 ? "system" : "user", unit, getpid());
-    AUTO_FREE char *runtime = xformat("XDG_RUNTIME_DIR=/run/user/%u", geteuid());
-    AUTO_STRV struct strv argv = {0};
-    strv_split(&argv, call, " ");
-    struct process child;
-    struct spawn spawn = {
-        .program = "/usr/bin/busctl", .argv = argv.items, .envp = (char *[]){runtime, NULL}};
-    if (process_spawn(&child, &spawn) < 0 || process_wait(&child) != 0)
+    return xformat("user@%u.service", geteuid());
+}
+
+char *hierarchy_shared_group(void)
+{
+    AUTO_FREE char *unit = user_manager_unit();
+    return geteuid() == 0 ? xstrdup(SYSTEMD_TOP "/" SHARED)
+                          : xformat(SYSTEMD_TOP "/user.slice/user-%u.slice/%s/" SHARED, geteuid(), unit);
+}
+
+/*
+ * The kernel lets a process be cloned into a group if the caller may write where that group's path and its
+ * own part. A desktop's terminal lies below the user's manager, so that holds. A login session lies beside
+ * it, so systemd has to move this process there first.
+ */
+static bool use_shared_group(struct hierarchy *hierarchy)
+{
+    AUTO_FREE char *shared = hierarchy_shared_group(), *top = path_parent(shared);
+    AUTO_FREE char *unit = user_manager_unit(), *own = path_join(shared, SUPERVISORS);
+    if (!file_has(shared, "cgroup.subtree_control", names[CONTROLLER_CPU])) {
+        mkdir(shared, 0755);
+        enable_controllers(top);
+        enable_controllers(shared);
+    }
+    if (access(shared, W_OK) < 0 || (!path_below(hierarchy->parents[0], top) &&
+                                     ((mkdir(own, 0755) < 0 && errno != EEXIST) ||
+                                      systemd_move_self(unit, "/" SHARED "/" SUPERVISORS) < 0)))
         return false;
-    /* The call to systemd only queues a job, so this waits until the move has happened. */
-    for (uint64_t until = clock_now() + SYSTEMD_TIMEOUT; !is_in_scope(unit) && clock_now() < until;)
-        clock_sleep(MILLISECOND / 2);
-    return is_in_scope(unit);
+    forget_parents(hierarchy);
+    FOR_EACH (parent, hierarchy->parents)
+        *parent = xstrdup(shared);
+    return true;
 }
 
 static void move_to_leaf(struct hierarchy *hierarchy, const char *group)
@@ -143,14 +161,11 @@ static void move_to_leaf(struct hierarchy *hierarchy, const char *group)
         rmdir(leaf);
         return;
     }
-    for (enum controller controller = 0; controller < CONTROLLER_CPU_TIME; controller++) {
-        AUTO_FREE char *enable = xformat("+%s", names[controller]);
-        write_to(group, "cgroup.subtree_control", enable);
-    }
+    enable_controllers(group);
     hierarchy->leaf = TAKE(leaf);
 }
 
-void hierarchy_delegate(struct hierarchy *hierarchy, const char *name)
+void hierarchy_delegate(struct hierarchy *hierarchy)
 {
     const char *group = hierarchy->parents[0];
     if (!hierarchy->unified || !group)
@@ -159,18 +174,8 @@ void hierarchy_delegate(struct hierarchy *hierarchy, const char *name)
     if (!file_has(group, "cgroup.subtree_control", names[CONTROLLER_MEMORY]) || access(group, W_OK) < 0) {
         if (is_ours(group)) {
             move_to_leaf(hierarchy, group);
-        } else if (has_systemd() && has_suffix(group, ".scope") && ask_systemd(name)) {
-            /*
-             * This process never asks to be moved out of a systemd service, since the sandbox would then
-             * escape that service's limits.
-             */
-            hierarchy_find(hierarchy);
-            group = hierarchy->parents[0];
-            if (!group)
-                return;
-            move_to_leaf(hierarchy, group);
-            free(TAKE(hierarchy->leaf)); /* systemd removes the whole scope */
-        } else {
+        } else if (!has_systemd() || !has_suffix(group, ".scope") || !use_shared_group(hierarchy)) {
+            /* A service is never left, since the sandbox would then escape that service's limits. */
             forget_parents(hierarchy);
             return;
         }

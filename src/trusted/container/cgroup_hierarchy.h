@@ -1,4 +1,5 @@
-/* Where this process may make control groups. They are only ever made below its own. */
+/* Where this process may make control groups. They are below its own, or in a group that all the user's runs
+ * share. */
 #pragma once
 
 #include "common/base/mem.h"
@@ -20,8 +21,9 @@ struct hierarchy {
 void hierarchy_find(struct hierarchy *hierarchy);
 /*
  * In version 2, a group that has processes cannot give controllers to groups below it. So this process
- * moves into a leaf, after asking systemd for a scope of its own if it shares one with a shell. Whatever
+ * moves into a leaf; or if it shares a systemd scope with a shell, takes the shared group instead. Whatever
  * still cannot be had is dropped from `parents`.
  */
-void hierarchy_delegate(struct hierarchy *hierarchy, const char *name);
+void hierarchy_delegate(struct hierarchy *hierarchy);
+char *hierarchy_shared_group(void);
 void hierarchy_leave(struct hierarchy *hierarchy);

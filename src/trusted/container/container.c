@@ -128,7 +128,10 @@ int container_start(struct container *container, const struct container_spec *sp
     container->channel = ends[0];
     AUTO_CLOSE int child_end = ends[1];
 
-    struct entry entry = {spec, child_end, init, container->owner != (uid_t)-1, -1, -1, -1, {{0}}};
+    struct entry entry = {spec, child_end,    init, container->owner != (uid_t)-1, -1, -1, -1,
+                          -1,   {-1, -1, -1}, {{0}}};
+    if (spec->lent_directories && jail_lend(&entry, container->owner) < 0)
+        return -1;
     machine_size_choose_processors(spec->cpus, &entry.processors);
     int side = process_clone(&container->init, NAMESPACES, spec->cgroup);
     container->in_cgroup = side > 0 && spec->cgroup >= 0;
@@ -143,6 +146,9 @@ int container_start(struct container *container, const struct container_spec *sp
         return container_explain_namespace_error();
     }
     close_fd(&child_end);
+    close_fd(&entry.kvm);
+    FOR_EACH (fd, entry.lent)
+        close_fd(fd);
     start_on_another_processor(container->init.pid);
     if (map_ids(container, container_inner_id(spec)) < 0)
         return -1;

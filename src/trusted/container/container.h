@@ -53,8 +53,10 @@ struct container_spec {
     bool has_earlier_changes; /* so the workspace may hold programs that an agent wrote */
     bool is_copy;             /* the workspace is a directory of the stage, and no overlay */
     bool nested, bar_cgroups;
-    bool is_jail;                      /* it confines a VM monitor, and becomes cordon-bridge */
-    int cgroup;                        /* the group to clone it into, or -1 */
+    bool is_jail; /* it confines a VM monitor, and becomes cordon-bridge */
+    const struct strv
+        *lent_directories; /* for Firecracker, or NULL: those whose files it gets as descriptors */
+    int cgroup;            /* the group to clone it into, or -1 */
     uint64_t max_temporary, max_tasks; /* or UNLIMITED */
     uint64_t memory, cpus;             /* the limits that programs are to size themselves by; or UNLIMITED */
 };

@@ -117,6 +117,10 @@ static int restrict_files(const struct entry *entry)
         (spec->is_jail && landlock_allow(&ruleset, JAIL_STAGE, LANDLOCK_DATA) < 0) ||
         (spec->layout->tree && spec->read_only && allow_snapshots_programs(&ruleset) < 0))
         return -1;
+    /* Firecracker reopens its descriptors by name. No mount shows these directories. */
+    FOR_EACH (fd, entry->lent)
+        if (*fd >= 0 && landlock_allow_fd(&ruleset, *fd, LANDLOCK_READ) < 0)
+            return -1;
     FOR_EACH (path, writable)
         if (landlock_allow(&ruleset, *path, own) < 0)
             return -1;

@@ -16,6 +16,8 @@ struct entry {
     int writable_mount;     /* see INIT_WRITABLE_MOUNT_FD; -1 until there is one */
     int git_writable_mount; /* the same, for the git directory */
     int jail;               /* its root, if the sandbox is to be a guest; else -1 */
+    int kvm;                /* from root, a mount with a device that the jail's user may open; or -1 */
+    int lent[3];            /* the spec's `lent_directories`, and the run's own; or -1 */
     cpu_set_t processors;   /* those that it is to run on, if `cpus` has a limit */
 };
 
@@ -47,6 +49,10 @@ void links_make(const struct layout *layout, const char *top);
 /* Mounts a snapshot's root, and makes it the current directory. */
 int snapshot_root_mount(const struct entry *entry, int stage, int tree);
 int snapshot_home_mount(int stage, int tree);
+/* In the supervisor: opens what a jail needs for Firecracker. The entry owns the descriptors. */
+int jail_lend(struct entry *entry, uid_t owner);
+/* Gives such a jail /dev/kvm. The host's /dev must still be there. */
+int jail_add_kvm(const struct entry *entry);
 /* Turns the sandbox's finished file system, which must be the current directory, into a VM's jail. */
 int jail_arrange(const struct entry *entry, int stage, int tree);
 /* Receives the run's directory and each view, and mounts them below the current directory. */

@@ -1,7 +1,7 @@
 /*
  * A virtual machine's jail. The sandbox's file system is built as for a container, in JAIL_GUEST. Then what
- * the guest gets as disks is moved to where the images are made from, and the jail's own root gets what QEMU
- * needs.
+ * the guest gets as disks is moved to where the images are made from, and the jail's own root gets what the
+ * monitor needs.
  */
 #include "trusted/container/enter.h"
 
@@ -66,6 +66,48 @@ static void make_readable(int parent, const char *name, int levels)
         make_readable(dir, entry->d_name, levels - 1);
 }
 
+/* Root's jail runs as a user who may not open the host's device, so it gets one of its own. */
+static int make_kvm_mount(uid_t owner)
+{
+    struct stat device;
+    AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0 || stat("/dev/kvm", &device) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    AUTO_CLOSE int tree = fsmount(context, FSMOUNT_CLOEXEC, 0);
+    if (tree < 0 || mknodat(tree, "kvm", S_IFCHR | 0600, device.st_rdev) < 0 ||
+        fchownat(tree, "kvm", owner, owner, 0) < 0)
+        return -1;
+    return take_fd(&tree);
+}
+
+int jail_lend(struct entry *entry, uid_t owner)
+{
+    const struct strv *directories = entry->spec->lent_directories;
+    for (size_t i = 0; i < directories->count; i++) {
+        entry->lent[i] =
+            make_path(directories->items[i], 0700) < 0 ? -1 : open(directories->items[i], O_PATH | O_CLOEXEC);
+        if (entry->lent[i] < 0)
+            return fail_errno("cannot open %s", directories->items[i]);
+    }
+    entry->kvm = entry->as_root ? make_kvm_mount(owner) : -1;
+    return entry->as_root && entry->kvm < 0 ? fail_errno("cannot make a /dev/kvm for Firecracker's jail") : 0;
+}
+
+int jail_add_kvm(const struct entry *entry)
+{
+    if (!entry->spec->lent_directories)
+        return 0;
+    AUTO_CLOSE int device =
+        entry->as_root ? -1 : open_tree(AT_FDCWD, "/dev/kvm", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (entry->as_root ? mount_attach(entry->kvm, "/dev/kvm-mount", true, 0) < 0 ||
+                             symlink("kvm-mount/kvm", "dev/kvm") < 0
+                       : mount_attach(device, "/dev/kvm", false, 0) < 0)
+        return fail_errno("cannot give the jail /dev/kvm");
+    return 0;
+}
+
 int jail_arrange(const struct entry *entry, int stage, int tree)
 {
     const struct container_spec *spec = entry->spec;
@@ -83,6 +125,7 @@ int jail_arrange(const struct entry *entry, int stage, int tree)
         {tree >= 0, AT_FDCWD, &SANDBOX_NOTES[1], EXTRAS "/notes", false},
         {tree >= 0, entry->jail, &JAIL_GUEST "/upper"[1], EXTRAS "/skeleton", false},
         {tree >= 0, tree, LAYER_ROOT, JAIL_SOURCES "/" DRIVE_SYSTEM, false},
+        {true, stage, STAGE_VM "/" VM_CHANGES, EXTRAS "/" VM_CHANGES, false},
         {true, stage, STAGE_VM, JAIL_STAGE, false},
     };
     make_readable(stage, STAGE_HOME, MAX_LEVELS);

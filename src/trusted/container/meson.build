@@ -10,5 +10,6 @@ sources = files(
   'namespace_errors.c',
   'rootfs.c',
   'snapshot_root.c',
+  'systemd.c',
   'views.c',
 )

@@ -156,6 +156,8 @@ static int seal(const struct entry *entry)
 static int begin_guest(struct entry *entry)
 {
     entry->jail = open(".", O_PATH | O_CLOEXEC);
+    if (jail_add_kvm(entry) < 0)
+        return -1;
     if (mkdir(&JAIL_GUEST[1], 0755) < 0 || chdir(&JAIL_GUEST[1]) < 0 || make_directories(true) < 0)
         return fail_errno("cannot make the guest's root");
     return 0;

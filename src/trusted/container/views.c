@@ -229,5 +229,7 @@ int views_mount(struct entry *entry)
         return fail_errno("cannot open the %s", stage < 0 ? "run's directory" : "snapshot");
     if (mount_all(entry, &(struct sources){stage, tree}) < 0 || notes_cover_files(entry) < 0)
         return -1;
+    if (entry->spec->lent_directories)
+        entry->lent[COUNT(entry->lent) - 1] = fcntl(stage, F_DUPFD_CLOEXEC, 0);
     return entry->jail < 0 ? 0 : jail_arrange(entry, stage, tree);
 }

@@ -36,7 +36,7 @@ struct confined_job {
     const char *program, *directory;
     char *const *argv;
     const struct buf *input; /* its stdin, or NULL */
-    const int *stream;       /* or else a pipe for that. What comes of it may be files of any size */
+    const int *stream;       /* or else a descriptor for that. The job may then write files of any size */
     const struct confined_access *access; /* NULL for none */
     uint64_t timeout;                     /* nanoseconds; 0 for a minute */
     /* Unless NULL, it is called often while the job runs. If it fails, so does the job, with ECANCELED. */

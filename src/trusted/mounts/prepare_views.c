@@ -151,7 +151,8 @@ static int send_base(const struct view_setup *setup, const struct view *view, co
         return fail_errno("cannot examine %s", view->path);
     for (size_t line = HOLD_FIRST_LAYER; line < base->hold.count; line++)
         strv_take(&layers, path_join(base->hold.items[line], BASE_FILES));
-    sandbox->workspace_hash = hash_name(sandbox->workspace_hash, base->hold.items[HOLD_ID]);
+    if (view->kind == VIEW_GIT)
+        sandbox->workspace_hash = hash_name(sandbox->workspace_hash, base->hold.items[HOLD_ID]);
     return container_send_base(&sandbox->container, store, &layers, &status,
                                flags | (setup->job->tracked.count ? VIEW_HIDES_TRACKED : 0));
 }

@@ -25,11 +25,13 @@ static int impose_choices(struct role *role, const struct role *ceiling)
 {
     for (enum choice choice = 0; choice < CHOICE_COUNT; choice++) {
         const char *key = choice_table[choice].key, *bound = role_origin(ceiling, key, NULL);
-        if (!bound || role->choices[choice] <= ceiling->choices[choice])
+        int asked = role->choices[choice], allowed = ceiling->choices[choice];
+        bool is_exact = choice == CHOICE_MONITOR && allowed != ANY_MONITOR;
+        if (!bound || (is_exact ? asked == allowed : asked <= allowed))
             continue;
-        if (role_origin(role, key, NULL)) {
-            fail("%s is %s, and the loosest allowed is %s", key, role_choice(role, choice),
-                 role_choice(ceiling, choice));
+        if (role_origin(role, key, NULL) && !(is_exact && asked == ANY_MONITOR)) {
+            fail("%s is %s, and the %s allowed is %s", key, role_choice(role, choice),
+                 is_exact ? "only one" : "loosest", role_choice(ceiling, choice));
             return fail_over_ceiling(role_origin(role, key, NULL), bound);
         }
         role_choose(role, choice, role_choice(ceiling, choice), bound);

@@ -17,6 +17,7 @@ const struct choice_info choice_table[CHOICE_COUNT] = {
     [CHOICE_PATHS] = {"paths", {"neutral", "host"}, PATHS_HOST},
     [CHOICE_PERSONAL] = {"personal", {"false", "true"}, false}, /* but see policy_is_personal */
     [CHOICE_UNKNOWN_HOSTS] = {"unknown_hosts", {"deny", "ask"}, UNKNOWN_HOSTS_DENY},
+    [CHOICE_MONITOR] = {"monitor", {"firecracker", "qemu", "automatic"}, ANY_MONITOR},
 };
 
 const char *const hook_event_names[] = {"before_run",   "tool_call",      "request",    "after_run",

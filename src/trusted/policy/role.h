@@ -48,6 +48,13 @@ enum unknown_hosts {
     UNKNOWN_HOSTS_ASK,
 };
 
+/* Neither of the first two is within the other. */
+enum monitor_choice {
+    ONLY_FIRECRACKER,
+    ONLY_QEMU,
+    ANY_MONITOR,
+};
+
 /* The keys of a role that take one of a few fixed values. choice_table describes them. */
 enum choice {
     CHOICE_CAPABILITY,
@@ -61,6 +68,7 @@ enum choice {
     CHOICE_PATHS,
     CHOICE_PERSONAL,
     CHOICE_UNKNOWN_HOSTS,
+    CHOICE_MONITOR,
     CHOICE_COUNT,
 };
 

@@ -59,6 +59,11 @@ static int read_unknown_hosts(const struct node *value, void *role)
     return read_choice(value, role, CHOICE_UNKNOWN_HOSTS);
 }
 
+static int read_monitor(const struct node *value, void *role)
+{
+    return read_choice(value, role, CHOICE_MONITOR);
+}
+
 static int read_emulation(const struct node *value, void *role)
 {
     return read_choice(value, role, CHOICE_EMULATION);
@@ -235,6 +240,7 @@ int read_role(const struct node *value, void *role)
         {"selftest", read_selftest, 0, false},
         {"personal", read_personal, 0, false},
         {"unknown_hosts", read_unknown_hosts, 0, false},
+        {"monitor", read_monitor, 0, false},
     };
     return value->kind == NODE_NULL ? 0 : read_fields(value, fields, COUNT(fields), role);
 }

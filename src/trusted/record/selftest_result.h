@@ -14,7 +14,7 @@
  * Returns the fields that say what a result applies to: this policy, on this host as it is now. `policy` is
  * from policy_to_json, and `guest_kernel` is a digest or NULL.
  */
-json_t *selftest_result_subject(const json_t *policy, const char *guest_kernel);
+json_t *selftest_result_subject(const json_t *policy, const char *snapshot);
 int selftest_result_store(const struct state *state, const json_t *result);
 /* Fails, and says why, unless a result for that subject is stored and is a pass. */
 int selftest_result_check(const struct state *state, const json_t *subject);

@@ -98,13 +98,15 @@ static int check_hooks(const struct hooks *hooks)
 }
 
 /* `selftest: required`: a run starts only if a selftest of the same policy has passed on this host. */
-static int check_selftest(const struct run *run, json_t *policy)
+int run_check_selftest(const struct run *run)
 {
     const struct role *role = &run->spec->policy.role;
-    /* Of all that --from may have tightened since `policy` was taken, only this makes it another sandbox. */
-    json_set_text(policy, "isolation", role_choice(role, CHOICE_ISOLATION));
-    json_auto_t *subject =
-        selftest_result_subject(policy, run->sandbox.backend->kernel_digest(&run->sandbox));
+    if (!run->tested_policy)
+        return 0;
+    /* Of all that --from may have tightened since that was taken, only this makes it another sandbox. */
+    json_set_text(run->tested_policy, "isolation", role_choice(role, CHOICE_ISOLATION));
+    json_auto_t *subject = selftest_result_subject(run->tested_policy, run->spec->base.snapshot);
+    run->sandbox.backend->describe_for_selftest(&run->sandbox, subject);
     if (selftest_result_check(&run->state, subject) == 0)
         return 0;
     AUTO_FREE char *command = describe_selftest_command(run->spec);
@@ -218,7 +220,7 @@ int run_plan(struct run *run)
         state_open(&run->state) < 0 || halt_check(&run->state) < 0 || finish_policy(run) < 0)
         return -1;
     bool needs_selftest = role->choices[CHOICE_SELFTEST] == SELFTEST_REQUIRED && !spec->skips_selftest_check;
-    json_auto_t *tested_policy = needs_selftest ? policy_to_json(&spec->policy) : NULL;
+    run->tested_policy = needs_selftest ? policy_to_json(&spec->policy) : NULL;
     if (spec->from && earlier_run_open(&run->earlier, spec, &run->state) < 0)
         return fail_context("--from");
 
@@ -235,7 +237,7 @@ int run_plan(struct run *run)
     if (plan_sandbox(run) < 0)
         return -1;
     plan_job(run);
-    if (needs_selftest && check_selftest(run, tested_policy) < 0)
+    if (run_check_selftest(run) < 0)
         return -1;
     if (plan_environment(run) < 0 || plan_home(run) < 0)
         return -1;

@@ -187,6 +187,8 @@ static int pass_to_backend(struct run *run, const struct message_rule *rule, str
         return -1;
     if (!was_booting || run->sandbox.is_booting)
         return 0;
+    if (run_check_selftest(run) < 0)
+        return -1;
     run->progress.started_at = run->progress.active_at = clock_now();
     announce_start(run);
     return run_start_job(run);

@@ -39,6 +39,7 @@ struct run {
 
     /* The plan. */
     char *principal, *briefing;
+    json_t *tested_policy; /* if a selftest of it must have passed */
     struct profile profile;
     struct agent_home agent_home;
     struct amounts limits; /* the policy's, with those that depend on the host worked out */
@@ -68,6 +69,8 @@ int run_launch(struct run *run);
 void run_supervise(struct run *run);
 void run_finish(struct run *run, struct run_result *result);
 
+/* plan.c: a VM is checked again once it has booted, since only then is its accelerator certain. */
+int run_check_selftest(const struct run *run);
 /* launch.c: hands the services and the command to a sandbox that is not booting. */
 int run_start_job(struct run *run);
 /* loop.c: takes in all that is known of the limits by now, and ends the run if it has reached one. */

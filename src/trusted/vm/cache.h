@@ -3,7 +3,7 @@
  * again, so it may be removed at any time.
  *
  *   guests/KEY/        a saved guest: its memory, the state of its devices, and its empty disk
- *   images/SLOT-KEY    a workspace, or a snapshot's root. A slot keeps only its latest
+ *   images/SLOT-KEY    a snapshot's root, or as in workspace_image.h. A slot keeps only its latest
  *   accelerator        "1 KEY kvm" or "1 KEY tcg": what the probe found
  *
  * A format's version is part of each key.

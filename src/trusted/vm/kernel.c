@@ -14,10 +14,9 @@
 #include "trusted/vm/kernel_source.h"
 
 #include <stdio.h>
-#include <sys/utsname.h>
 
 #define CACHE_DIR "kernels"
-#define FORMAT "1" /* changes with what an entry holds, the choice of modules included */
+#define FORMAT "2" /* changes with what an entry holds, the choice of modules included */
 #define MODULES_PART "modules.cpio"
 #define UNPACKED "unpacked"
 
@@ -180,22 +179,10 @@ static json_t *renew_or_make(const char *path, const char *name, const struct ke
     return facts;
 }
 
-static int check_machine(void)
-{
-    struct utsname host;
-    if (uname(&host) < 0)
-        return fail_errno("cannot tell what machine this is");
-    if (streq(host.machine, "x86_64"))
-        return 0;
-    fail("the VM tier works only on x86-64, and this machine is %s", host.machine);
-    return fail_remedy("Use --isolation container, where the role allows it.");
-}
-
 int guest_kernel_get(struct guest_kernel *kernel, const char *cache)
 {
     AUTO_KERNEL_SOURCES struct kernel_sources sources = {0};
-    AUTO_FREE char *name =
-        check_machine() < 0 || kernel_sources_find(&sources) < 0 ? NULL : boot_name(&sources);
+    AUTO_FREE char *name = kernel_sources_find(&sources) < 0 ? NULL : boot_name(&sources);
     if (!name)
         return -1;
     AUTO_FREE char *cache_dir = path_join(cache, CACHE_DIR);

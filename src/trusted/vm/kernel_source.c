@@ -5,6 +5,7 @@
 #include "common/base/path.h"
 #include "common/base/text.h"
 #include "common/boot_image/bzimage.h"
+#include "common/protocol/vm.h"
 
 #include <fnmatch.h>
 
@@ -52,7 +53,9 @@ static bool read_release(const char *path, struct release *release)
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     AUTO_FREE char *setup = xrealloc(NULL, BZIMAGE_MAX_SETUP);
     ssize_t got = fd < 0 ? -1 : pread(fd, setup, BZIMAGE_MAX_SETUP, 0);
-    return got > 0 && bzimage_release(setup, (size_t)got, release);
+    const char *named = after_prefix(path_name(path), "vmlinuz-"); /* an Image for arm64 has no such header */
+    return (got > 0 && bzimage_release(setup, (size_t)got, release)) ||
+           (got > 0 && IS_ARM64 && named && release_parse(named, strlen(named), release));
 }
 
 static int add_named(struct kernel_sources *sources, const char *name)
@@ -120,7 +123,8 @@ static void add_installed(struct kernel_sources *sources)
 static void add_downloaded(struct kernel_sources *sources)
 {
     AUTO_STRV struct strv paths = {0};
-    add_matches(&paths, "/var/cache/apt/archives", "linux-image-[0-9]*_amd64.deb", "");
+    add_matches(&paths, "/var/cache/apt/archives",
+                IS_ARM64 ? "linux-image-[0-9]*_arm64.deb" : "linux-image-[0-9]*_amd64.deb", "");
     sort(&paths);
     STRV_FOR_EACH (path, &paths)
         if (!strstr(*path, "-dbg"))

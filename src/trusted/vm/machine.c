@@ -22,25 +22,50 @@ enum {
     MAX_PROCESSORS = 8
 };
 
-int machine_check_programs(void)
+/* It has not been tried on arm64. */
+char *machine_find_firecracker(void)
 {
-    static const char *const tools[][2] = {
-        {QEMU_PROGRAM, "qemu-system-x86"}, {EROFS_PROGRAM, "erofs-utils"}, {EXT4_PROGRAM, "e2fsprogs"}};
+    return IS_ARM64 ? NULL : find_on_path(env_value("CORDON_FIRECRACKER") ?: FIRECRACKER_PROGRAM);
+}
+
+static int check_firecracker(const char *path)
+{
+    if (IS_ARM64)
+        return fail("Firecracker is for x86-64 only");
+    if (!path || access(path, R_OK | X_OK) < 0) {
+        fail("cannot use Firecracker: %s is missing, or is not executable", path ?: env_value("CORDON_FIRECRACKER") ?: FIRECRACKER_PROGRAM);
+        return fail_remedy(FIRECRACKER_REMEDY);
+    }
+    if (access("/dev/kvm", R_OK | W_OK) == 0)
+        return 0;
+    fail_errno("Firecracker runs only on KVM: cannot use /dev/kvm");
+    return fail_remedy("'cordon doctor' says what KVM lacks.");
+}
+
+static int check_tool(const char *path, const char *package)
+{
+    if (access(path, X_OK) == 0)
+        return 0;
+    fail("a VM needs %s", path);
+    return fail_remedy("Install it: sudo apt-get install %s", package);
+}
+
+int machine_check_programs(enum monitor_choice choice)
+{
+    AUTO_FREE char *firecracker = choice == ONLY_QEMU ? NULL : machine_find_firecracker();
     static const char *const own[] = {BRIDGE_PROGRAM, GUEST_PROGRAM, DISK_PROGRAM, PRELOAD_LIBRARY};
     FOR_EACH (name, own) {
         AUTO_FREE char *path = shipped_file(*name);
         if (access(path, R_OK) < 0) {
             fail_errno("cannot use %s", path);
-            return fail_remedy(SHIPPED_FILE_REMEDY " It is built only on x86-64.");
+            return fail_remedy(SHIPPED_FILE_REMEDY " It is built only on x86-64 and arm64.");
         }
     }
-    FOR_EACH (tool, tools) {
-        if (access((*tool)[0], X_OK) < 0) {
-            fail("a VM needs %s", (*tool)[0]);
-            return fail_remedy("Install it: sudo apt-get install %s", (*tool)[1]);
-        }
-    }
-    return 0;
+    if ((choice == ONLY_FIRECRACKER && check_firecracker(firecracker) < 0) ||
+        (!firecracker && check_tool(QEMU_PROGRAM, QEMU_PACKAGE) < 0) ||
+        check_tool(EROFS_PROGRAM, "erofs-utils") < 0)
+        return -1;
+    return check_tool(EXT4_PROGRAM, "e2fsprogs");
 }
 
 static void add_file_stamp(struct buf *text, const char *path)
@@ -62,7 +87,7 @@ static struct digest host_key(const struct machine *machine, const char *more)
     buf_printf(&text, "1 %s %s %x.%x.%x %s", machine->kernel.image.text, machine->kernel.initramfs.text,
                words[0], words[2], words[3], more);
     AUTO_FREE char *bridge = shipped_file(BRIDGE_PROGRAM);
-    add_file_stamp(&text, QEMU_PROGRAM);
+    add_file_stamp(&text, machine->plan.monitor == MONITOR_QEMU ? QEMU_PROGRAM : machine->firecracker);
     add_file_stamp(&text, bridge);
     return digest_of(text.data, text.length);
 }
@@ -106,17 +131,38 @@ const char *machine_accelerator(const struct machine *machine)
                                                                 : NULL;
 }
 
-int machine_choose(struct machine *machine, const char *state, uint64_t memory, uint64_t cpus)
+const char *machine_monitor(const struct machine *machine)
 {
+    return machine->plan.monitor == MONITOR_QEMU ? "qemu" : "firecracker";
+}
+
+static int choose_monitor(struct machine *machine, enum monitor_choice choice)
+{
+    struct vm_plan *plan = &machine->plan;
+    if (choice == ONLY_FIRECRACKER && plan->setup.has_share) {
+        fail("Firecracker cannot share the host's directories, and this run needs some");
+        return fail_remedy(
+            "Run on a snapshot with a base of its own and no 'read', or with 'monitor: qemu'.");
+    }
+    plan->accelerator = choice == ONLY_FIRECRACKER ? ACCELERATOR_KVM : recall_accelerator(machine);
+    if (choice != ONLY_QEMU && !plan->setup.has_share && plan->accelerator != ACCELERATOR_EMULATION)
+        machine->firecracker = machine_find_firecracker();
+    plan->monitor = machine->firecracker ? MONITOR_FIRECRACKER : MONITOR_QEMU;
+    return machine->firecracker ? check_firecracker(machine->firecracker)
+                                : check_tool(QEMU_PROGRAM, QEMU_PACKAGE);
+}
+
+int machine_choose(struct machine *machine, const char *state, const struct amounts *limits,
+                   enum monitor_choice choice)
+{
+    uint64_t memory = limits->of[LIMIT_MEMORY], cpus = limits->of[LIMIT_CPUS];
     struct sysinfo host = {0};
     cpu_set_t allowed;
-    if (machine_check_programs() < 0)
-        return -1;
     machine->cache = cache_locate(state);
     if (!machine->cache || guest_kernel_get(&machine->kernel, machine->cache) < 0)
         return -1;
     sysinfo(&host);
-    machine->is_throttled = cpus < 1000;
+
     memory = MIN(memory, (uint64_t)host.totalram * host.mem_unit);
     /*
      * The guest's kernel needs memory on top of the limit. Sizes are rounded up coarsely, since each has a
@@ -128,14 +174,13 @@ int machine_choose(struct machine *machine, const char *state, uint64_t memory, 
     machine->plan.memory = (memory + memory / 32 + 160 * MEBIBYTE + step - 1) / step * step;
     machine->plan.processors =
         (uint32_t)MIN(MIN(processors, MAX_PROCESSORS), cpus / 1000 + (cpus % 1000 != 0));
-    machine->plan.accelerator = recall_accelerator(machine);
-    return 0;
+    return choose_monitor(machine, choice);
 }
 
 static char *guest_entry(const struct machine *machine)
 {
     const struct vm_plan *plan = &machine->plan;
-    AUTO_FREE char *shape = xformat("%u %u %ju %d %d", plan->accelerator, plan->processors,
+    AUTO_FREE char *shape = xformat("%u %u %u %ju %d %d", plan->accelerator, plan->monitor, plan->processors,
                                     (uintmax_t)plan->memory, plan->setup.has_share, plan->setup.has_system);
     return xformat("guests/%.32s", host_key(machine, shape).text + strlen(DIGEST_PREFIX));
 }
@@ -169,7 +214,9 @@ int machine_find_guest(struct machine *machine)
     bool is_claimed = machine->claim >= 0 && flock(machine->claim, LOCK_EX | LOCK_NB) == 0;
     if (!is_claimed && errno != EWOULDBLOCK)
         return fail_errno("cannot lock %s", path);
-    machine->plan.accelerator = recall_accelerator(machine);
+    enum accelerator learnt = recall_accelerator(machine); /* perhaps by the run that had the claim */
+    if (machine->plan.accelerator == ACCELERATOR_UNKNOWN && learnt != ACCELERATOR_UNKNOWN)
+        vm_plan_settle(&machine->plan, learnt == ACCELERATOR_KVM ? KVM_WORKS : KVM_FAILS);
     machine->plan.needs_boot = is_claimed && !open_guest(machine);
     if (!machine->plan.needs_boot)
         close_fd(&machine->claim);
@@ -186,7 +233,7 @@ int machine_send_plan(struct machine *machine, int channel, int run, uid_t owner
 {
     struct vm_plan *plan = &machine->plan;
     machine->files[RUN_WORKSPACE] =
-        machine->workspace_entry ? cache_open(machine->cache, machine->workspace_entry) : -1;
+        workspace_image_open(&machine->workspace, machine->cache, run, owner, &plan->setup.has_changes);
     machine->files[RUN_SYSTEM] =
         machine->system_entry ? cache_open(machine->cache, machine->system_entry) : -1;
     plan->needs_workspace = machine->files[RUN_WORKSPACE] < 0;
@@ -202,7 +249,8 @@ int machine_send_plan(struct machine *machine, int channel, int run, uid_t owner
                 [PLAN_KVM] = open(plan->accelerator == ACCELERATOR_EMULATION ? "/dev/null" : "/dev/kvm",
                                   O_RDWR | O_CLOEXEC),
                 [PLAN_KERNEL] = open_part(machine->kernel.directory, KERNEL_IMAGE, plan->needs_boot),
-                [PLAN_INITRAMFS] = open_part(machine->kernel.directory, KERNEL_INITRAMFS, plan->needs_boot)}};
+                [PLAN_INITRAMFS] = open_part(machine->kernel.directory, KERNEL_INITRAMFS, plan->needs_boot),
+                [PLAN_FIRECRACKER] = open_part(machine->firecracker ?: "", "", machine->firecracker)}};
     /* A jail that is gone has left its reason in the channel. */
     if (message_send_fds(channel, VM_PLAN, 0, files.fds, files.fd_count) < 0 && errno != EPIPE &&
         errno != ECONNRESET)
@@ -212,31 +260,28 @@ int machine_send_plan(struct machine *machine, int channel, int run, uid_t owner
     return machine_send_files(machine, channel, run, owner);
 }
 
-/*
- * Moves an image out of the jail's directory, where it would count as the run's disk, and into the cache if
- * it has an `entry` there.
+/* Moves an image out of the jail's directory, where it would count as the run's disk. Returns its new name.
  */
-static int keep_image(struct machine *machine, int run, const char *drive, const char *entry, int *fd)
+static char *take_image(int run, const char *drive, int *fd)
 {
     AUTO_FREE char *made = path_join(STAGE_VM, drive);
     AUTO_FREE char *kept = xformat(STAGE_VM "-%s", drive);
     struct stat status;
-    if (renameat(run, made, run, kept) < 0)
-        return fail_errno("cannot open the image of the %s", drive);
-    *fd = open_regular(run, kept, &status);
-    if (*fd < 0)
-        return fail_errno("cannot open the image of the %s", drive);
-    return entry ? cache_store(machine->cache, entry, run, kept) : 0;
+    *fd = renameat(run, made, run, kept) < 0 ? -1 : open_regular(run, kept, &status);
+    if (*fd >= 0)
+        return TAKE(kept);
+    fail_errno("cannot open the image of the %s", drive);
+    return NULL;
 }
 
-int machine_keep_guest(struct machine *machine, int accelerator, int run)
+int machine_keep_guest(struct machine *machine, enum kvm_probe found, int run)
 {
     struct vm_plan *plan = &machine->plan;
     if (plan->accelerator == ACCELERATOR_UNKNOWN) {
-        plan->accelerator = accelerator == ACCELERATOR_KVM ? ACCELERATOR_KVM : ACCELERATOR_EMULATION;
+        vm_plan_settle(plan, found);
         AUTO_FREE char *note = accelerator_note(machine, machine_accelerator(machine));
         AUTO_CLOSE int cache = open_directory(AT_FDCWD, machine->cache);
-        if (plan->accelerator == ACCELERATOR_KVM || !machine->is_throttled)
+        if (found != KVM_UNDECIDED)
             replace_file(cache, "accelerator", note, strlen(note));
     }
     AUTO_FREE char *entry = guest_entry(machine);
@@ -248,12 +293,23 @@ int machine_keep_guest(struct machine *machine, int accelerator, int run)
 
 int machine_keep_images(struct machine *machine, int run)
 {
-    if (machine->plan.needs_workspace && keep_image(machine, run, DRIVE_WORKSPACE, machine->workspace_entry,
-                                                    &machine->files[RUN_WORKSPACE]) < 0)
-        return -1;
+    int *workspace = &machine->files[RUN_WORKSPACE], *system = &machine->files[RUN_SYSTEM];
+    if (machine->plan.needs_workspace) {
+        AUTO_FREE char *name = take_image(run, DRIVE_WORKSPACE, workspace);
+        if (!name || workspace_image_store(&machine->workspace, machine->cache, run, name, *workspace) < 0)
+            return -1;
+    }
     if (!machine->plan.needs_system)
         return 0;
-    return keep_image(machine, run, DRIVE_SYSTEM, machine->system_entry, &machine->files[RUN_SYSTEM]);
+    AUTO_FREE char *name = take_image(run, DRIVE_SYSTEM, system);
+    if (!name || !machine->system_entry)
+        return name ? 0 : -1;
+    if (cache_store(machine->cache, machine->system_entry, run, name) < 0)
+        return -1;
+    /* On another file system, what was stored is a copy, and the original has no name to be opened by. */
+    close_fd(system);
+    *system = cache_open(machine->cache, machine->system_entry);
+    return *system < 0 ? fail_errno("cannot open the image of the " DRIVE_SYSTEM) : 0;
 }
 
 int machine_send_files(struct machine *machine, int channel, int run, uid_t owner)
@@ -283,17 +339,23 @@ void machine_forget_guest(const struct machine *machine)
 json_t *machine_to_json(const struct machine *machine)
 {
     const struct vm_plan *plan = &machine->plan;
-    json_t *devices = json_pack("[s, s, s, s]", "virtio-serial: the channel, and the kernel's console",
-                                "virtio-blk: " DRIVE_DISK, "virtio-blk, read-only: " DRIVE_WORKSPACE,
-                                "virtio-blk, read-only: " DRIVE_EXTRAS);
+    json_t *devices =
+        json_pack("[s, s, s, s]",
+                  plan->monitor == MONITOR_QEMU ? "virtio-serial: the channel, and the kernel's console"
+                                                : "virtio-vsock: the channel",
+                  "virtio-blk: " DRIVE_DISK, "virtio-blk, read-only: " DRIVE_WORKSPACE,
+                  "virtio-blk, read-only: " DRIVE_EXTRAS);
     if (plan->setup.has_system)
         json_array_append_new(devices, json_string("virtio-blk, read-only: " DRIVE_SYSTEM));
+    if (plan->monitor == MONITOR_FIRECRACKER)
+        json_array_append_new(devices, json_string("uart: the kernel's console"));
     if (plan->setup.has_share)
         json_array_append_new(devices, json_string("virtio-9p, read-only: the host's directories"));
-    return json_pack("{s:s, s:o, s:I, s:i, s:{s:o, s:s}, s:s, s:b, s:b, s:[s, s, s, s]}", "machine",
-                     "microvm", "devices", devices, "memory", (json_int_t)plan->memory, "processors",
-                     (int)plan->processors, "kernel", "release", json_text(machine->kernel.release), "digest",
-                     machine->kernel.image.text, "initramfs", machine->kernel.initramfs.text, "booted",
-                     plan->needs_boot, "made_workspace", plan->needs_workspace, "reported_by_guest",
-                     "command_exit_code", "usage.memory", "usage.processes", "services");
+    return json_pack("{s:s, s:s, s:o, s:I, s:i, s:{s:o, s:s}, s:s, s:b, s:b, s:[s, s, s, s]}", "monitor",
+                     machine_monitor(machine), "machine", IS_ARM64 ? "virt" : "microvm", "devices", devices,
+                     "memory", (json_int_t)plan->memory, "processors", (int)plan->processors, "kernel",
+                     "release", json_text(machine->kernel.release), "digest", machine->kernel.image.text,
+                     "initramfs", machine->kernel.initramfs.text, "booted", plan->needs_boot,
+                     "made_workspace", plan->needs_workspace, "reported_by_guest", "command_exit_code",
+                     "usage.memory", "usage.processes", "services");
 }

@@ -1,9 +1,9 @@
 /*
- * The VM tier, with QEMU as the monitor.
+ * The VM tier, with Firecracker or QEMU as the monitor.
  *
- * The container is QEMU's jail, and its first process is cordon-bridge: see common/protocol/vm.h. The bridge
- * makes whatever the cache lacks, restores a saved guest, and reports VM_UP. Only then does the run get its
- * command. The guest writes its changes to a disk, which is read once the machine is dead.
+ * The container is the monitor's jail, and its first process is cordon-bridge: see common/protocol/vm.h. The
+ * bridge makes whatever the cache lacks, restores a saved guest, and reports VM_UP. Only then does the run
+ * get its command. The guest writes its changes to a disk, which is read once the machine is dead.
  */
 #include "trusted/backend/guest.h"
 
@@ -15,6 +15,7 @@
 #include "trusted/vm/machine.h"
 #include "trusted/workspace/stage.h"
 
+#include <stdio.h>
 #include <sys/param.h>
 
 /* Unlike a container, a large guest has a cost even if it uses little: it boots more slowly. */
@@ -38,7 +39,7 @@ static struct machine *machine_of(const struct sandbox *sandbox)
 
 static int check_host(const struct role *role)
 {
-    if (machine_check_programs() < 0)
+    if (machine_check_programs((enum monitor_choice)role->choices[CHOICE_MONITOR]) < 0)
         return fail_context("role %s needs a VM (%s)", role->name, role_origin(role, "isolation", NULL));
     return 0;
 }
@@ -94,13 +95,16 @@ static int plan(struct sandbox *sandbox)
     *machine = (struct machine)MACHINE_NONE;
     sandbox->backend_state = machine;
     sandbox->is_booting = true;
-    if (machine_choose(machine, state->path, limits->of[LIMIT_MEMORY], limits->of[LIMIT_CPUS]) < 0 ||
+    machine->plan.setup = guest_plan_setup(sandbox);
+    machine->plan.reports_landlock = sandbox->spec->jail_report != NULL;
+    if (machine_choose(machine, state->path, limits,
+                       (enum monitor_choice)sandbox->spec->policy.role.choices[CHOICE_MONITOR]) < 0 ||
         check_consent(sandbox) < 0 || check_pinned_kernel(&sandbox->spec->base, &machine->kernel) < 0 ||
         check_cache_is_unseen(machine->cache, sandbox->layout) < 0)
         return -1;
     machine->plan.wall_time = limits->of[LIMIT_WALL_TIME];
     machine->plan.max_image_bytes = disk_free_space(state->fd) / 3;
-    machine->plan.setup = guest_plan_setup(sandbox);
+
     guest_plan_inward_ports(&sandbox->spec->policy.role, machine->plan.inward_ports);
     guest_plan_places(sandbox->layout, &machine->plan.setup, &machine->places);
     sandbox->host_limits.of[LIMIT_MEMORY] = machine->plan.memory + JAIL_BYTES;
@@ -132,6 +136,11 @@ static int acquire(struct sandbox *sandbox)
 /* The role's capability, nesting and set-up rights apply inside the guest. The jail is always the same. */
 static int start(struct sandbox *sandbox, struct container_spec *container_spec)
 {
+    const struct machine *machine = machine_of(sandbox);
+    AUTO_STRV struct strv lent = {0};
+    strv_take(&lent, path_join(machine->cache, "guests"));
+    strv_take(&lent, path_join(machine->cache, "images"));
+    container_spec->lent_directories = machine->plan.monitor == MONITOR_FIRECRACKER ? &lent : NULL;
     container_spec->is_jail = true;
     return container_start(&sandbox->container, container_spec);
 }
@@ -149,25 +158,36 @@ static int boot(struct sandbox *sandbox)
     struct machine *machine = machine_of(sandbox);
     AUTO_FREE char *patterns = strv_join(&spec->policy.role.hide, "\n");
     AUTO_FREE char *slot = xformat("%s\n%s", spec->project.path, patterns);
-    AUTO_FREE char *inputs = xformat("2 %ju %d %s", (uintmax_t)sandbox->workspace_hash,
+    AUTO_FREE char *inputs = xformat("3 %ju %d %s", (uintmax_t)sandbox->workspace_hash,
                                      machine->plan.setup.is_copy, spec->base.snapshot ?: "");
     if (is_workspace_reusable(spec))
-        machine->workspace_entry = xformat("images/%s-%s", project_key(slot).text, project_key(inputs).text);
+        machine->workspace = (struct workspace_image){
+            xformat("images/%s-%s", project_key(slot).text, project_key(inputs).text), spec->base.tree,
+            !machine->plan.setup.is_copy};
     if (spec->base.snapshot && machine->plan.setup.has_system)
         machine->system_entry = xformat("images/%s-1", spec->base.snapshot + strlen(DIGEST_PREFIX));
     return machine_send_plan(machine, sandbox->container.channel, sandbox->control->record->dir,
                              sandbox->container.owner);
 }
 
+static void describe_layers(const struct sandbox *sandbox, struct record *record);
+
 static int on_guest_saved(void *context, struct message *message)
 {
     struct sandbox *sandbox = context;
+    struct record *record = sandbox->control->record;
+    uint32_t planned = machine_of(sandbox)->plan.monitor;
     if (!run_is_going(sandbox->control))
         return 0;
     /* The accelerator may have become known only now. */
-    if (machine_keep_guest(machine_of(sandbox), message->value, sandbox->control->record->dir) < 0 ||
+    if (machine_keep_guest(machine_of(sandbox), (enum kvm_probe)message->value, record->dir) < 0 ||
         check_consent(sandbox) < 0)
         return -1;
+    if (machine_of(sandbox)->plan.monitor != planned) {
+        strv_free(&record->layers);
+        describe_layers(sandbox, record);
+        run_log(sandbox->control, "sandbox", record_pick(record, AUDIT_SANDBOX_FIELDS " hide"));
+    }
     message_send(sandbox->container.channel, VM_TAKEN, 0);
     return 0;
 }
@@ -195,9 +215,10 @@ static int on_up(void *context, struct message *message)
 {
     struct sandbox *sandbox = context;
     struct record *record = sandbox->control->record;
-    (void)message;
     if (!run_is_going(sandbox->control))
         return 0;
+    if (sandbox->spec->jail_report)
+        dprintf(STDOUT_FILENO, "\n%s %d\n", sandbox->spec->jail_report, message->value);
     sandbox->is_booting = false;
     meter_restart(sandbox->meter);
     record_set_string(&record->accelerator, machine_accelerator(machine_of(sandbox)));
@@ -272,7 +293,9 @@ static void describe_layers(const struct sandbox *sandbox, struct record *record
     bool is_read_only = sandbox->spec->policy.role.choices[CHOICE_CAPABILITY] == CAPABILITY_READ;
     container_list_layers(&(struct container_traits){.is_read_only = is_read_only}, &record->layers,
                           &record->layers_dropped);
-    strv_split(&record->layers, "virtual_machine qemu_seccomp no_network_card", " ");
+    strv_add(&record->layers, "virtual_machine");
+    strv_take(&record->layers, xformat("%s_seccomp", machine_monitor(machine_of(sandbox))));
+    strv_add(&record->layers, "no_network_card");
 }
 
 static const char *describe_enforcer(enum limit limit)
@@ -284,21 +307,31 @@ static const char *describe_enforcer(enum limit limit)
 
 static const char *describe(const struct sandbox *sandbox)
 {
-    return machine_of(sandbox)->plan.accelerator == ACCELERATOR_KVM ? " (KVM)" : " (emulated, without KVM)";
+    const struct vm_plan *plan = &machine_of(sandbox)->plan;
+    return plan->monitor == MONITOR_FIRECRACKER   ? " (KVM) in Firecracker"
+           : plan->accelerator == ACCELERATOR_KVM ? " (KVM) in QEMU"
+                                                  : " (emulated, without KVM) in QEMU";
 }
 
-static const char *kernel_digest(const struct sandbox *sandbox)
+static void describe_for_selftest(const struct sandbox *sandbox, json_t *subject)
 {
-    return machine_of(sandbox)->kernel.image.text;
+    const struct machine *machine = machine_of(sandbox);
+    json_set_text(subject, "guest_kernel", machine->kernel.image.text);
+    json_set_text(subject, "accelerator", machine_accelerator(machine));
+    json_set_text(subject, "monitor", machine_monitor(machine));
+    if (!machine_accelerator(machine)) {
+        json_object_del(subject, "accelerator");
+        json_object_del(subject, "monitor");
+    }
 }
 
-const struct backend qemu_backend = {
+const struct backend vm_backend = {
     .has_own_kernel = true,
     .max_automatic_memory = MAX_AUTOMATIC_MEMORY,
     .self_reported_limits = LIMIT_BIT(LIMIT_MEMORY) | LIMIT_BIT(LIMIT_PROCESSES),
     .shares_clock = false, /* so the bridge keeps the run's time for the guest */
     .buffers_output = true,
-    .work_directory = STAGE_VM,
+    .work_directory = STAGE_VM "/" VM_CHANGES,
     .check_host = check_host,
     .plan = plan,
     .acquire = acquire,
@@ -314,5 +347,5 @@ const struct backend qemu_backend = {
     .describe_layers = describe_layers,
     .describe_enforcer = describe_enforcer,
     .describe = describe,
-    .kernel_digest = kernel_digest,
+    .describe_for_selftest = describe_for_selftest,
 };

@@ -1,0 +1,233 @@
+#include "trusted/vm/workspace_image.h"
+
+#include "common/base/dir.h"
+#include "common/base/error.h"
+#include "common/base/fd.h"
+#include "common/base/path.h"
+#include "common/protocol/vm.h"
+#include "trusted/helpers/confined.h"
+#include "trusted/vm/cache.h"
+#include "trusted/vm/erofs.h"
+#include "trusted/workspace/held_base.h"
+#include "trusted/workspace/manifest.h"
+#include "trusted/workspace/stage.h"
+#include "trusted/workspace/tree_copy.h"
+
+#include <sys/file.h>
+#include <sys/param.h>
+
+#define ERASED "erased"
+#define CHANGES STAGE_VM "/" VM_CHANGES
+/* Each start copies the changes again, so past these a new image is the cheaper. */
+#define MAX_CHANGED_PATHS 1000
+#define MAX_CHANGED_BYTES ((uint64_t)64 << 20)
+
+/* Adds the entries of `one` that `other` does not have alike. Both lists are sorted. */
+static void compare_entries(const struct manifest_directory *one, const struct manifest_directory *other,
+                            struct strv *paths)
+{
+    struct manifest_entry entry, twin;
+    size_t at = 0, other_at = 0;
+    bool has_twin = other && manifest_next_entry(other, &other_at, &twin);
+    while (manifest_next_entry(one, &at, &entry)) {
+        while (has_twin && strcmp(twin.name, entry.name) < 0)
+            has_twin = manifest_next_entry(other, &other_at, &twin);
+        if (!has_twin || !streq(twin.name, entry.name) || twin.kind != entry.kind ||
+            twin.stamp != entry.stamp || entry.stamp == STAMP_UNSETTLED)
+            strv_take(paths, path_join(one->body.data, entry.name));
+    }
+}
+
+/* Adds what `one` has that `other` lacks, or has otherwise. */
+static void compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths)
+{
+    AUTO_MANIFEST_DIRECTORY struct manifest_directory directory = {0};
+    AUTO_MANIFEST_DIRECTORY struct manifest_directory twin = {0};
+    manifest_rewind(one);
+    manifest_rewind(other);
+    while (paths->count <= 2 * MAX_CHANGED_PATHS && manifest_next(one, &directory)) {
+        bool has_twin = manifest_seek(other, directory.body.data, &twin);
+        if (!has_twin || twin.head.names != directory.head.names) /* which covers its mode */
+            strv_add(paths, directory.body.data);
+        compare_entries(&directory, has_twin ? &twin : NULL, paths);
+    }
+}
+
+static void add_erased(int entry, struct strv *paths)
+{
+    AUTO_BUF struct buf text = {0};
+    read_file(entry, ERASED, &text, SIZE_MAX / 8);
+    for (size_t at = 0; at < text.length; at += strlen(text.data + at) + 1)
+        strv_add(paths, text.data + at);
+}
+
+/* Sorted, each once. Fails if a layer will not do. */
+static int list_changes(const struct workspace_image *image, int entry, int run, struct strv *paths)
+{
+    AUTO_MANIFEST struct manifest before = {0};
+    AUTO_MANIFEST struct manifest now = {0};
+    AUTO_STRV struct strv found = {0};
+    AUTO_FREE char *current = held_base_manifest(run, STAGE_BASE);
+    if (!current || !manifest_open(&before, entry, BASE_MANIFEST) || !manifest_open(&now, run, current))
+        return -1;
+    if (!streq(before.header.id, now.header.id)) {
+        if (before.header.mask != now.header.mask)
+            return -1;
+        compare_manifests(&before, &now, &found);
+        compare_manifests(&now, &before, &found);
+    }
+    bool is_cut_short = found.count > 2 * MAX_CHANGED_PATHS;
+    add_erased(entry, &found);
+    strv_sort(&found);
+    STRV_FOR_EACH (path, &found)
+        if (path == found.items || !streq(*path, path[-1]))
+            strv_add(paths, *path);
+    return is_cut_short || paths->count > (image->takes_changes ? MAX_CHANGED_PATHS : 0) ? -1 : 0;
+}
+
+/* Runs confined, with the image as its stdin. */
+static int print_extents(const void *context)
+{
+    const struct strv *paths = context;
+    AUTO_BUF struct buf extents = {0};
+    STRV_FOR_EACH (path, paths) {
+        AUTO_FREE char *whole = path_join("tree", *path);
+        if (erofs_locate(STDIN_FILENO, whole, &extents) < 0)
+            return -1;
+    }
+    fwrite(buf_text(&extents), 1, extents.length, stdout);
+    return 0;
+}
+
+static int write_zeros(int entry, const struct buf *extents)
+{
+    AUTO_CLOSE int fd = fchmodat(entry, DRIVE_WORKSPACE, 0644, 0) < 0
+                            ? -1
+                            : openat(entry, DRIVE_WORKSPACE, O_WRONLY | O_CLOEXEC);
+    if (fd < 0 || fchmod(fd, 0444) < 0)
+        return -1;
+    for (size_t at = 0; extents->length - at >= sizeof(struct extent); at += sizeof(struct extent)) {
+        struct extent extent;
+        memcpy(&extent, extents->data + at, sizeof extent);
+        if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)extent.offset,
+                      (off_t)extent.length) < 0)
+            return -1;
+    }
+    return fdatasync(fd);
+}
+
+/* Meanwhile the entry has no manifest, so that one which a crash has interrupted is not used again. */
+static int erase(int entry, int fd, const struct strv *paths)
+{
+    AUTO_STRV struct strv erased = {0};
+    AUTO_STRV struct strv more = {0};
+    AUTO_BUF struct buf extents = {0};
+    AUTO_BUF struct buf list = {0};
+    add_erased(entry, &erased);
+    STRV_FOR_EACH (path, paths) {
+        if (!strv_sorted_contains(&erased, *path))
+            strv_add(&more, *path);
+        buf_add(&list, *path, strlen(*path) + 1);
+    }
+    if (more.count && run_confined(&(struct confined_job){.name = "the reader of images",
+                                                          .function = print_extents,
+                                                          .context = &more,
+                                                          .stream = &fd},
+                                   &extents) < 0)
+        return -1;
+    if (!extents.length)
+        return 0;
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0 || renameat(entry, BASE_MANIFEST, entry, "erasing") < 0 ||
+        fsync(entry) < 0 || write_zeros(entry, &extents) < 0 ||
+        replace_file_durably(entry, ERASED, list.data, list.length) < 0)
+        return -1;
+    return renameat(entry, "erasing", entry, BASE_MANIFEST);
+}
+
+/* A directory is made empty, as its entries have their own turns. What has gone gets a whiteout. */
+static int lay_change(const struct layers *lower, const char *path, int to, uid_t owner, uint64_t *bytes)
+{
+    struct stat status;
+    AUTO_LAYERS struct layers parent = {0};
+    AUTO_FREE char *directory = path_parent(path);
+    if (layers_enter_parent(lower, path, &parent) < 0)
+        return -1;
+    if (!*path || !parent.count)
+        return 0;
+    AUTO_CLOSE int dir = make_owned(to, directory, owner);
+    int from = layers_find(&parent, path_name(path), &status);
+    if (dir < 0 || from < 0)
+        return dir < 0 || errno != ENOENT ? -1 : mknodat(dir, path_name(path), S_IFCHR, 0);
+    if (S_ISDIR(status.st_mode)) {
+        AUTO_CLOSE int made = make_owned(dir, path_name(path), owner);
+        return made < 0 ? -1 : 0;
+    }
+    *bytes += (uint64_t)status.st_size;
+    return *bytes > MAX_CHANGED_BYTES ? -1 : tree_copy_one(from, path_name(path), dir, owner);
+}
+
+/* The sandbox sees the layer's directories, so they get the modes and times of the real ones. */
+static int match_directories(const struct layers *lower, int dir)
+{
+    struct stat status;
+    AUTO_LISTING struct listing listing = {0};
+    if (!lower->count || fstat(lower->fds[0], &status) < 0 || listing_read(&listing, dir) < 0)
+        return -1;
+    for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
+        AUTO_LAYERS struct layers inner = {0};
+        AUTO_CLOSE int child = entry->d_type == DT_DIR ? open_directory(dir, entry->d_name) : -1;
+        if (entry->d_type == DT_DIR &&
+            (layers_enter(lower, entry->d_name, &inner) < 0 || match_directories(&inner, child) < 0))
+            return -1;
+    }
+    return fchmod(dir, (status.st_mode & 0777) | 0500) < 0
+               ? -1
+               : futimens(dir, (struct timespec[]){status.st_atim, status.st_mtim});
+}
+
+static int lay_changes(const struct workspace_image *image, const struct strv *paths, int run, uid_t owner)
+{
+    AUTO_LAYERS struct layers lower = {0};
+    AUTO_CLOSE int snapshot = image->snapshot ? open_directory(AT_FDCWD, image->snapshot) : -1;
+    AUTO_CLOSE int to = open_directory(run, CHANGES);
+    uint64_t bytes = 0;
+    if (to < 0 || !stage_open_lower(run, "", snapshot, &lower))
+        return -1;
+    STRV_FOR_EACH (path, paths)
+        if (lay_change(&lower, *path, to, owner, &bytes) < 0)
+            return -1;
+    return match_directories(&lower, to);
+}
+
+/* The entry's own lock makes each start's reading and erasing one step. */
+int workspace_image_open(const struct workspace_image *image, const char *cache, int run, uid_t owner,
+                         bool *has_changes)
+{
+    AUTO_STRV struct strv paths = {0};
+    AUTO_CLOSE int entry = image->entry ? cache_open(cache, image->entry) : -1;
+    AUTO_CLOSE int fd =
+        entry < 0 || flock(entry, LOCK_EX) < 0 ? -1 : openat(entry, DRIVE_WORKSPACE, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || list_changes(image, entry, run, &paths) < 0 ||
+        (paths.count && (lay_changes(image, &paths, run, owner) < 0 || erase(entry, fd, &paths) < 0)) ||
+        flock(fd, LOCK_SH) < 0)
+        return -1;
+    *has_changes = paths.count > 0;
+    return take_fd(&fd);
+}
+
+int workspace_image_store(const struct workspace_image *image, const char *cache, int run, const char *name,
+                          int fd)
+{
+    static const char draft[] = STAGE_VM "-entry";
+    struct stat status;
+    if (!image->entry)
+        return 0;
+    AUTO_FREE char *path = held_base_manifest(run, STAGE_BASE);
+    AUTO_CLOSE int manifest = open_regular(run, path ?: "", &status);
+    AUTO_CLOSE int dir = make_owned(run, draft, (uid_t)-1);
+    AUTO_CLOSE int copy = openat(dir, BASE_MANIFEST, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (manifest < 0 || copy < 0 || tree_copy_contents(manifest, copy, &status) < 0 ||
+        flock(fd, LOCK_SH) < 0 || linkat(run, name, dir, DRIVE_WORKSPACE, 0) < 0)
+        return fail_errno("cannot keep the image of the workspace");
+    return cache_store(cache, image->entry, run, draft);
+}
