@@ -11,7 +11,7 @@ PYTHON_SCRIPTS = scripts/check-layers scripts/count-audited-lines scripts/update
 SHELL_FILES = .ci/run $(filter-out $(PYTHON_SCRIPTS),$(wildcard scripts/* src/*/*/*.sh data/debian-* debian/cordon.p*)) completion/cordon.bash examples/ci/run-agent
 PYTHON_SOURCE = bench examples man python $(PYTHON_SCRIPTS)
 
-.PHONY: all deps install uninstall deb demo demo-flow test test-all test-kvm test-firecracker test-arm64 test-patience fuzz lint format bench clean
+.PHONY: all deps install uninstall deb deb-arm64 demo demo-flow test test-all test-kvm test-firecracker test-arm64 test-patience fuzz lint format bench clean
 
 all: build/build.ninja
 	ninja -C build
@@ -35,6 +35,11 @@ uninstall:
 deb:
 	scripts/install-packages build deb
 	scripts/build-deb build-deb $(BUILD)
+
+deb-arm64:
+	scripts/install-packages build deb arm64
+	scripts/build-arm64
+	ARM64_ROOT=$(CURDIR)/build-arm64/root scripts/build-deb build-deb build-arm64/programs
 
 demo:
 	scripts/install-packages build demo
@@ -69,7 +74,8 @@ test-firecracker:
 test-arm64:
 	scripts/install-packages build test arm64
 	scripts/build-arm64
-	scripts/in-guest arm64 $(IN_GUEST) --build=build-arm64/programs --one-user tests/e2e/test_{isolation,selftest}.py
+	scripts/in-guest arm64 $(IN_GUEST) --build=build-arm64/programs --one-user tests/e2e/test_{isolation,selftest}.py \
+		tests/e2e/test_vm.py -k '(not vm and not debian) or on_kvm or restored or jailed or kill_switch'
 
 # Each real agent waits ten minutes for an approval. After `make test`.
 test-patience:

@@ -38,6 +38,19 @@ def vm_start(world: World) -> Iterator[Result]:
     yield Result(f"warm VM ({accelerator}) / runsc", f"{ms(warm)} / {ms(peer)}", warm / peer, 3)
 
 
+def vm_host_share(world: World) -> Iterator[Result]:
+    """The processor time of each process's first thread until the command runs. The guest has QEMU's other threads."""
+    command, times = in_vm(world, "sh", "-c", "echo ready; read line"), []
+    for _ in range(5):
+        process = world.start(
+            command, warmed(world), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        assert process.stdout and process.stdout.readline()
+        times.append(sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in family(process.pid)))
+        process.communicate("\n")
+    yield Result("the host's share of a warm start", "", statistics.median(times) / 1e6, None, " ms")
+
+
 def family(pid: int) -> Iterator[int]:
     yield pid
     for child in subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True).stdout.split():

@@ -46,8 +46,14 @@ def start_beside_others(world: World) -> Iterator[Result]:
 
 
 def start_under_systemd(world: World) -> Iterator[Result]:
-    """In an emulated machine with cgroup v2. A desktop's terminal is in a scope of the user's own manager."""
+    """
+    In an emulated machine with cgroup v2. A desktop's terminal is in a scope of the user's own manager.
+
+    The emulator translates a program anew at each random address, which no real machine does, and which costs a larger
+    program more. So each figure is also taken with the addresses fixed, for both.
+    """
     places = {"a login session": ""} | ({"a desktop's terminal": "systemd-run --user --scope -q"} if world.uid else {})
+    places |= {f"{place}, fixed": f"{prefix} setarch -R" for place, prefix in places.items()}
     commands = [shlex.join(command) for command in (["cordon", "run", "/bin/true"], bubblewrap(Path(".")))]
     timing = shlex.join(["hyperfine", "-N", "--warmup", "2", "--runs", "10", "--export-json", "../times", *commands])
     (world.root / "for-guest").mkdir()
@@ -58,7 +64,7 @@ def start_under_systemd(world: World) -> Iterator[Result]:
     with Guest(TOP / "build-guest", world.root / "for-guest") as guest:
         for place, prefix in places.items():
             script = f"mkdir -p p; cd p; touch file{{1..20}}; {prefix} {timing} >&2; cat ../times"
-            rounds = [json.loads(guest.run(script, USERS[bool(world.uid)], 300).stdout)["results"] for _ in range(3)]
+            rounds = [json.loads(guest.run(script, USERS[bool(world.uid)], 300).stdout)["results"] for _ in range(2)]
             ours, peer = (statistics.median(t for one in rounds for t in one[which]["times"]) for which in (0, 1))
             yield Result(f"in {place} / bubblewrap", f"{ms(ours)} / {ms(peer)}", ours / peer, 1.5)
 

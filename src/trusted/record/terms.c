@@ -33,7 +33,7 @@ int terms_store(struct record *record, const struct role *role, const struct ser
 {
     if (role->choices[CHOICE_OVERRIDE] && !role->checks.count && !role->protect.count && !role->publish.url &&
         !role->findings.count && !role->read.count && !role_has_hooks(role, HOOK_BEFORE_APPLY) &&
-        !role_has_hooks(role, HOOK_BEFORE_PUBLISH))
+        !role_has_hooks(role, HOOK_BEFORE_PUBLISH) && role->choices[CHOICE_MONITOR] == ANY_MONITOR)
         return 0;
     json_auto_t *json =
         json_pack("{s:i, s:[], s:b, s:o}", "format", 1, "hooks", "override", role->choices[CHOICE_OVERRIDE],
@@ -45,6 +45,8 @@ int terms_store(struct record *record, const struct role *role, const struct ser
             strv_add(&env, *assignment);
     }
     json_set_text(json, "workspace", role_choice(role, CHOICE_WORKSPACE));
+    if (role->choices[CHOICE_MONITOR] != ANY_MONITOR)
+        json_set_text(json, "monitor", role_choice(role, CHOICE_MONITOR));
     add_checks(json, role);
     json_set_strv(json, "read", &role->read);
     json_set_strv(json, "env", &env);
@@ -165,6 +167,9 @@ static int take(const struct record *record, struct role *role, bool with_grants
     add_hooks(role, json_object_get(json, "hooks"), origin);
     if (!json_is_true(json_object_get(json, "override")))
         role_choose(role, CHOICE_OVERRIDE, "false", origin);
+    if (json_get_text(json, "monitor") && role->choices[CHOICE_MONITOR] == ANY_MONITOR &&
+        role_choose(role, CHOICE_MONITOR, json_get_text(json, "monitor"), origin) < 0)
+        return -1;
     if (!with_grants)
         return 0;
     const json_t *publish = json_object_get(json, "publish");

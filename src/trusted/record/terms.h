@@ -3,7 +3,7 @@
  * policy loosens nothing. The run's terms.json has them, and its record has that file's digest:
  *
  *   {"format": 1, "checks", "protect", "hooks": [{"event", "command"}], "override", "publish", "read",
- *    "env", "workspace", "services", "findings", "targets"}
+ *    "env", "workspace", "monitor", "services", "findings", "targets"}
  *
  * A run with no such terms has neither. Checks, protected paths and targets that a human has adopted since
  * are in a file of the same form, whose digest is the record's `adopted`.

@@ -73,6 +73,7 @@ static int load_grants(struct policy *policy, const struct record *record, const
     json_object_update(role->origins, terms.origins);
     role->choices[CHOICE_PATHS] = streq(record->paths ?: "", "host") ? PATHS_HOST : PATHS_NEUTRAL;
     role->choices[CHOICE_WORKSPACE] = terms.choices[CHOICE_WORKSPACE];
+    role->choices[CHOICE_MONITOR] = terms.choices[CHOICE_MONITOR];
     return terms_load_services(record, &policy->services);
 }
 
