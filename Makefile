@@ -64,7 +64,7 @@ test-all:
 IN_GUEST = $(PYTHON) -B -m pytest -q -p no:cacheprovider --tb=short --kvm
 
 test-kvm:
-	scripts/in-guest amd64 $(IN_GUEST) --build=build-release --one-user -m vm tests/e2e
+	scripts/in-guest amd64 $(IN_GUEST) --build=build-release --one-user -m vm -k "$(ONLY)" tests/e2e
 
 test-firecracker:
 	@test -x "$(FIRECRACKER)" || { echo "Name the program: make test-firecracker FIRECRACKER=PATH" >&2; exit 1; }
