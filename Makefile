@@ -11,7 +11,7 @@ PYTHON_SCRIPTS = scripts/check-layers scripts/count-audited-lines scripts/update
 SHELL_FILES = .ci/run $(filter-out $(PYTHON_SCRIPTS),$(wildcard scripts/* src/*/*/*.sh data/debian-* debian/cordon.p*)) completion/cordon.bash examples/ci/run-agent
 PYTHON_SOURCE = bench examples man python $(PYTHON_SCRIPTS)
 
-.PHONY: all deps install uninstall deb deb-arm64 demo demo-flow test test-all test-kvm test-firecracker test-arm64 test-patience fuzz lint format bench clean
+.PHONY: all deps install uninstall deb deb-arm64 image demo demo-flow test test-all test-kvm test-firecracker test-arm64 test-cluster test-patience fuzz lint format bench bench-cluster clean
 
 all: build/build.ninja
 	ninja -C build
@@ -40,6 +40,11 @@ deb-arm64:
 	scripts/install-packages build deb arm64
 	scripts/build-arm64
 	ARM64_ROOT=$(CURDIR)/build-arm64/root scripts/build-deb build-deb build-arm64/programs
+
+image: deps
+	scripts/install-packages image
+	$(MAKE) all
+	scripts/build-image build
 
 demo:
 	scripts/install-packages build demo
@@ -77,6 +82,12 @@ test-arm64:
 	scripts/in-guest arm64 $(IN_GUEST) --build=build-arm64/programs --one-user tests/e2e/test_{isolation,selftest}.py \
 		tests/e2e/test_vm.py -k '(not vm and not debian) or on_kvm or restored or jailed or kill_switch'
 
+# On a cluster of two nodes on this machine, as root. After `make test`.
+test-cluster:
+	scripts/build-image build-release
+	scripts/in-cluster build-release/cordon-image.tar $(PYTHON) -B -m pytest -q --tb=short --cluster --build=build-release \
+		-k "$(ONLY)" tests/e2e/test_cluster.py
+
 # Each real agent waits ten minutes for an approval. After `make test`.
 test-patience:
 	APPROVAL_WAIT=615 scripts/in-own-network $(PYTHON) -B -m pytest -q -n 5 --build=build-release -k an_approval \
@@ -109,6 +120,9 @@ bench:
 	scripts/build-guest build-guest
 	$(MAKE) all
 	PYTHONPATH=tests/e2e scripts/in-own-network $(PYTHON) -B bench/main.py build $(ONLY)
+
+bench-cluster: image
+	scripts/in-cluster build/cordon-image.tar $(PYTHON) -B bench/cluster.py build
 
 clean:
 	rm -rf build build-*

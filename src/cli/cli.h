@@ -58,7 +58,7 @@ extern const struct command command_run, command_ps, command_show, command_diff,
     command_approvals, command_approve, command_deny, command_publish, command_lint, command_prepare,
     command_snapshots, command_selftest, command_report, command_flow, command_allow, command_revoke,
     command_attach, command_top, command_reproduce, command_findings, command_check, command_create,
-    command_close, command_wait, command_cp, command_mcp;
+    command_close, command_wait, command_cp, command_mcp, command_export, command_import;
 
 /* Returns 1 if help was asked for. */
 int arguments_parse(struct arguments *arguments, const struct command *command, char *const *argv);

@@ -216,6 +216,11 @@ static void complete_findings(struct completions *completions)
                        json_get_text_or_empty(json_array_get(list, i), "severity"));
 }
 
+static void complete_places(struct completions *completions)
+{
+    add_each(completions, "kubernetes", " ");
+}
+
 static void complete_roles(struct completions *completions)
 {
     add_each(completions, BUILT_IN_ROLES, ", ");
@@ -274,6 +279,8 @@ static const struct {
     {NULL, "SNAPSHOT", complete_snapshots, NULL},
     {"approve", "ID", complete_approvals, NULL},
     {"deny", "ID", complete_approvals, NULL},
+    {"flow", "ID", complete_flows, NULL},
+    {"on", "kubernetes", complete_places, NULL},
     {"role", "NAME", complete_roles, NULL},
     {"model", "NAME", complete_models, NULL},
     {"limit", "NAME=VALUE", complete_limits, NULL},

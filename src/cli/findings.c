@@ -1,6 +1,7 @@
 #include "cli/reproduce.h"
 
 #include "features/findings/describe.h"
+#include "trusted/record/flow.h"
 
 #include <stdio.h>
 
@@ -9,6 +10,7 @@ static const struct option_row options[] = {
     {"dismiss", "REASON", "Set that finding aside, so that no flow hands it on", false},
     {"reopen", NULL, "Take a dismissal back", false},
     {"sarif", NULL, "Print SARIF 2.1.0", false},
+    {"flow", "ID", "List those of every project that this flow worked on", false},
     REPLAY_OPTIONS,
     OPTION_JSON,
     OPTIONS_END,
@@ -28,6 +30,9 @@ static int check_options(const struct arguments *arguments)
         return fail("--replay, --dismiss and --reopen cannot be combined");
     if (argument(arguments, "sarif") && argument(arguments, "json"))
         return fail("--sarif and --json cannot be combined");
+    if (argument(arguments, "flow") &&
+        (changes || argument(arguments, "replay") || arguments->operands.count))
+        return fail("--flow only lists. For one finding, change to its project");
     if (changes && !arguments->operands.count)
         return fail("name the finding, by its signature");
     return reason && !reason[strspn(reason, " ")] ? fail("--dismiss takes a reason") : 0;
@@ -60,13 +65,58 @@ static void print(const struct finding_store *findings, const json_t *list, cons
     fputs(text.data, stdout);
 }
 
+/* In SARIF each project is a run, since a run's paths start from one root. */
+static int list_for_flow(const struct arguments *arguments)
+{
+    AUTO_STATE struct state state = STATE_CLOSED;
+    AUTO_STRV struct strv projects = {0};
+    json_auto_t *flow = NULL, *all = json_array(), *sarif = describe_in_sarif(all);
+    json_t *runs = json_object_get(sarif, "runs"), *finding;
+    struct run_id id;
+    size_t index;
+    if (state_open(&state) < 0 || flow_resolve(&state, argument(arguments, "flow"), &id) < 0 ||
+        !(flow = flow_load(&state, &id)))
+        return -1;
+    flow_list_projects(flow, &projects);
+    json_array_clear(runs);
+    for (size_t i = 0; i < projects.count; i += 2) {
+        const struct finding_store store = {&state, projects.items[i]};
+        const char *problem =
+            json_get_text(json_array_get(json_object_get(flow, "projects"), i / 2), "problem");
+        json_auto_t *list = findings_list(&store), *own = describe_in_sarif(list);
+        if (!list)
+            return -1;
+        sarif_name_project(json_array_get(json_object_get(own, "runs"), 0), store.project,
+                           projects.items[i + 1], problem);
+        json_array_extend(runs, json_object_get(own, "runs"));
+        json_array_foreach (list, index, finding)
+            json_set_bytes(finding, "project", store.project);
+        json_array_extend(all, list);
+        if (argument(arguments, "sarif") || argument(arguments, "json"))
+            continue;
+        AUTO_FREE char *heading =
+            xformat("%s%s%s", store.project, problem ? " was not examined: " : ":", problem ?: "");
+        print_visible(heading);
+        putchar('\n');
+        if (!problem || json_array_size(list))
+            print(&store, list, arguments);
+    }
+    if (argument(arguments, "sarif") || argument(arguments, "json"))
+        json_print(argument(arguments, "sarif") ? sarif : all);
+    return 0;
+}
+
 static int findings_command(const struct arguments *arguments)
 {
     AUTO_PROJECT struct project project = {0};
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_POLICY struct policy policy = {0};
     const char *name = arguments->operands.count ? arguments->operands.items[0] : NULL;
-    if (check_options(arguments) < 0 || open_project(&project, &state) < 0)
+    if (check_options(arguments) < 0)
+        return -1;
+    if (argument(arguments, "flow"))
+        return list_for_flow(arguments);
+    if (open_project(&project, &state) < 0)
         return -1;
     struct reproduction reproduction = {.findings = {&state, project.path}};
     json_auto_t *before = load(&reproduction.findings, name), *verdicts = NULL;

@@ -1,14 +1,18 @@
 #include "cli/policy_options.h"
 
+#include "common/base/fd.h"
 #include "common/base/path.h"
 #include "common/base/text.h"
 #include "features/flow/flow.h"
 #include "features/flow/summary.h"
+#include "trusted/cluster/kubectl.h"
 #include "trusted/gate/review.h"
 #include "trusted/policy_file/read.h"
 #include "trusted/proof/targets.h"
 
+#include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const struct option_row options[] = {
@@ -16,6 +20,10 @@ static const struct option_row options[] = {
     {"limit", "NAME=VALUE", "Set a limit for the whole flow, such as cost=5", true},
     {"allow-emulation", NULL, "Run proofs of concept in a VM even without KVM", false},
     {"audit-key", "FILE", "Sign each run's audit log with this Ed25519 key", false},
+    {"on", "kubernetes", "Start each run as a Job, with kubectl and the policy's 'cluster'", false},
+    {"projects", "FILE", "Work on each checkout that this file lists, under the one policy and budget",
+     false},
+    {"detach", NULL, "Print the flow's id, and leave it going in the background", false},
     {"resume", NULL, "Go on with the latest flow of that name, or with the one of that id", false},
     {"current-files", NULL, "Go on although the project has changed, or has drifted from its lock", false},
     {"unfinished", NULL, "Hand on what runs that were cut short have left; the flow stays incomplete", false},
@@ -80,9 +88,10 @@ static void gather_flags(const struct arguments *arguments, const json_t *earlie
     }
     for (size_t i = 0; i < arguments->options.count; i += 2) {
         const char *name = arguments->options.items[i], *value = arguments->options.items[i + 1];
-        if (!is_policy_option(name))
+        if (!is_policy_option(name) && !streq(name, "on") && !streq(name, "projects"))
             continue;
-        bool is_path = *value && (streq(name, "policy") || streq(name, "audit-key"));
+        bool is_path =
+            *value && (streq(name, "policy") || streq(name, "projects") || streq(name, "audit-key"));
         strv_add(&flow.flags, name);
         strv_take(&flow.flags, is_path ? path_absolute(value, here ?: "/") : xstrdup(value));
     }
@@ -104,6 +113,26 @@ static int take_limits(void)
     return 0;
 }
 
+/* The policy is always the one that was named, or that of the directory in which the flow was started. */
+static int read_stage(struct stage *stage, const struct arguments *for_runs)
+{
+    size_t index = (size_t)(stage - flow.stages), count = flow.definition->stage_count;
+    struct flow_project *project = stage->project = &flow.projects[index / count];
+    stage->definition = &flow.definition->stages[index % count];
+    stage->name = path_join(project->label ?: "", stage->definition->name);
+    if (policy_start(&stage->policy, stage->definition->role) < 0 ||
+        policy_add_arguments(&stage->policy, for_runs, flow.project.path, NULL) < 0)
+        return fail_context("stage %s", stage->definition->name);
+    if (project->problem)
+        return 0;
+    if (index % count == 0 && apply_recover(&flow.state, project->path) < 0)
+        return flow_drop_project(&flow, project);
+    if (targets_complete(&stage->policy, &flow.state, project->path) == 0)
+        return 0;
+    fail_context("stage %s", stage->definition->name);
+    return flow_drop_project(&flow, project);
+}
+
 static int read_policies(const char *name)
 {
     static struct policy whole;
@@ -117,15 +146,55 @@ static int read_policies(const char *name)
     if (policy_from_arguments(&whole, &for_runs, flow.project.path, NULL) < 0 ||
         !(flow.definition = flow_definition_find(&whole.flows, name)))
         return -1;
-    flow.stages = xcalloc(flow.definition->stage_count, sizeof *flow.stages);
-    STAGES_FOR_EACH (stage, &flow) {
-        stage->definition = &flow.definition->stages[stage - flow.stages];
-        if (policy_start(&stage->policy, stage->definition->role) < 0 ||
-            policy_add_arguments(&stage->policy, &for_runs, flow.project.path, NULL) < 0 ||
-            targets_complete(&stage->policy, &flow.state, flow.project.path) < 0)
-            return fail_context("stage %s", stage->definition->name);
-    }
+    flow.cluster = argument(&for_runs, "on") ? &whole.cluster : NULL;
+    if ((flow.cluster && cluster_open(flow.cluster, argument(&for_runs, "on")) < 0) ||
+        flow_read_projects(&flow, argument(&for_runs, "projects")) < 0)
+        return -1;
+    flow.stages = xcalloc(flow.project_count * flow.definition->stage_count, sizeof *flow.stages);
+    STAGES_FOR_EACH (stage, &flow)
+        if (read_stage(stage, &for_runs) < 0)
+            return -1;
     return take_limits();
+}
+
+static struct {
+    int parent; /* the pipe to the process that the user waits for */
+    bool as_json;
+} detached;
+
+static void leave_terminal(const struct flow *begun)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (!begun->quiet)
+        say("it goes on in the background. Follow it with 'cordon top', or: cordon wait %s", begun->id.text);
+    if (detached.as_json)
+        json_print(begun->json);
+    else
+        puts(begun->id.text);
+    fflush(stdout);
+    setsid();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(null, fd);
+    write_all(detached.parent, "", 1);
+    close_fd(&detached.parent);
+}
+
+/* Only the new process returns. Until the flow has begun, its errors and its status are the user's to see. */
+static int detach(bool as_json)
+{
+    int ends[2], status;
+    char byte;
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+    if (child < 0)
+        return fail_errno("cannot detach");
+    close(ends[child != 0]);
+    if (child > 0)
+        _exit(read(ends[0], &byte, 1) == 1 ? 0 : wait(&status) < 0 ? STATUS_ERROR : shell_status(status));
+    detached.parent = ends[1];
+    detached.as_json = as_json;
+    flow.on_begun = leave_terminal;
+    return 0;
 }
 
 static int execute(const struct arguments *arguments, const char *name, const json_t *earlier)
@@ -136,7 +205,8 @@ static int execute(const struct arguments *arguments, const char *name, const js
     flow.current_files = argument(arguments, "current-files") != NULL;
     flow.takes_unfinished = argument(arguments, "unfinished") != NULL;
     gather_flags(arguments, earlier);
-    if (read_policies(name) < 0 || apply_recover(&flow.state, flow.project.path) < 0)
+    if ((argument(arguments, "detach") && detach(argument(arguments, "json") != NULL) < 0) ||
+        read_policies(name) < 0)
         return -1;
     int status = flow_execute(&flow, is_resumed ? &resumed : NULL);
     if (status < 0)
@@ -156,7 +226,10 @@ static int flow_command(const struct arguments *arguments)
     bool lists = argument(arguments, "list") != NULL, resumes = argument(arguments, "resume") != NULL;
     if (lists && (name || resumes))
         return fail("--list goes with no NAME, and without --resume");
-    if (open_project(&flow.project, &flow.state) < 0 ||
+    /* A flow over other projects may be started from anywhere, such as the home. Each run checks its own. */
+    bool may_be_elsewhere = argument(arguments, "projects") || lists || resumes;
+    if ((may_be_elsewhere ? project_find(&flow.project) < 0 || state_open(&flow.state) < 0
+                          : open_project(&flow.project, &flow.state) < 0) ||
         ((lists || resumes) && flow_list(&flow.state, flow.project.path, flows) < 0))
         return -1;
     if (lists)
@@ -170,6 +243,8 @@ static int flow_command(const struct arguments *arguments)
 static const struct example examples[] = {
     {"Start the policy's flow named audit, with one budget for all its runs",
      "cordon flow audit --limit cost=5"},
+    {"Audit each checkout in a list, on the cluster that kubectl reaches",
+     "cordon flow audit --policy audit.yaml --projects checkouts.txt --on kubernetes"},
     {"Go on with the latest flow, and repeat no completed run", "cordon flow --resume"},
     EXAMPLES_END,
 };

@@ -126,9 +126,11 @@ int for_run_or_flow(const struct arguments *arguments, int (*command)(const stru
     strv_free(&walk.seen);
     if (!flow)
         return -1;
-    AUTO_FREE char *project = json_get_bytes(flow, "project");
-    if (which == RUNS_TO_REVIEW && walk.count > 1) /* A bare `apply` must not take just the last of them. */
-        state_forget_shown(&state, project ?: "");
+    AUTO_STRV struct strv projects = {0};
+    flow_list_projects(flow, &projects);
+    /* A bare `apply` must not take just the last of them. */
+    for (size_t i = 0; which == RUNS_TO_REVIEW && walk.count > 1 && i < projects.count; i += 2)
+        state_forget_shown(&state, projects.items[i]);
     if (walk.is_list)
         puts(walk.count ? "]" : "[]");
     if (!walk.count)

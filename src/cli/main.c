@@ -5,6 +5,7 @@
 #include "cli/describe.h"
 #include "common/base/fd.h"
 #include "common/base/text.h"
+#include "features/worker/worker.h"
 
 #include <stdio.h>
 
@@ -20,7 +21,8 @@ static const struct command_group {
      {&command_run, &command_attach, &command_exec, &command_sync, &command_wait, &command_flow}},
     {"Serve a harness outside", {&command_create, &command_cp, &command_close, &command_mcp}},
     {"Review and take its work",
-     {&command_diff, &command_check, &command_apply, &command_publish, &command_discard, &command_out}},
+     {&command_diff, &command_check, &command_apply, &command_publish, &command_discard, &command_out,
+      &command_export, &command_import}},
     {"Prove a bug", {&command_reproduce, &command_findings}},
     {"See what happened",
      {&command_top, &command_ps, &command_show, &command_log, &command_report, &command_verify}},
@@ -89,6 +91,8 @@ static int dispatch(char *const *words)
     }
     if (streq(*words, "__complete"))
         return complete(commands.items, commands.count, words + 1);
+    if (streq(*words, WORKER_COMMAND))
+        return worker_main(words[1] ?: "");
     if (streq(*words, "__describe"))
         return describe_commands(commands.items, commands.count);
     if (wants_help && !words[1]) {

@@ -4,6 +4,7 @@ sources = files(
   'approvals.c',
   'arguments.c',
   'attach.c',
+  'bundles.c',
   'changes.c',
   'check.c',
   'complete.c',

@@ -63,6 +63,17 @@ static void print_usage(const struct record *record)
     }
 }
 
+static void print_origin(json_t *origin)
+{
+    AUTO_BUF struct buf text = {0};
+    const char *key;
+    json_t *value;
+    json_object_foreach (origin, key, value)
+        if (json_is_string(value))
+            buf_printf(&text, text.length ? ", %s %s" : "%.0s%s", key, json_string_value(value));
+    print_line("origin", text.data);
+}
+
 static void print_record(const struct record *record)
 {
     AUTO_FREE char *command = text_shell_command(&record->command);
@@ -72,6 +83,7 @@ static void print_record(const struct record *record)
     print_line("name", record->name);
     print_line("from", record->from);
     print_line("project", record->project);
+    print_origin(record->origin);
     print_line("started", record->started);
     print_line("ended", record->ended);
     print_line("role", record->role);

@@ -59,8 +59,10 @@ static int print_grants(const struct trust_set *set, const char *project)
         for (size_t j = 0; j < json_array_size(settings); j++) {
             json_t *row = json_array_get(settings, j);
             AUTO_FREE char *text = json_dumps(row, 0);
-            bool wanted = after_prefix(json_get_text(row, "origin"), policy.file) &&
-                          !json_object_get(seen, text) && !streq(json_get_text(row, "value"), "none");
+            bool wanted = after_prefix(json_get_text(row, "origin"), policy.file);
+            STRV_FOR_EACH (file, &policy.includes)
+                wanted |= after_prefix(json_get_text(row, "origin"), *file) != NULL;
+            wanted &= !json_object_get(seen, text) && !streq(json_get_text(row, "value"), "none");
             FOR_EACH (key, harmless)
                 wanted &= !after_prefix(json_get_text(row, "key"), *key);
             json_object_set_new(seen, text, json_true());

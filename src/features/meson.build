@@ -8,6 +8,7 @@ feature_folders = [
   'features/findings',
   'features/flow',
   'features/selftest',
+  'features/worker',
   'features/report',
   'features/top',
   'features/mcp',

@@ -30,6 +30,7 @@ trusted_folders = [
   'trusted/services',
   'trusted/exec',
   'trusted/wording',
+  'trusted/cluster',
   'trusted/supervisor',
   'trusted/snapshot',
   'trusted/proof',

@@ -5,6 +5,17 @@
 
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+
+struct amount amount_sum(struct amount a, struct amount b)
+{
+    return (struct amount){a.tokens + b.tokens, a.cost + b.cost};
+}
+
+struct amount amount_difference(struct amount a, struct amount b)
+{
+    return (struct amount){a.tokens - MIN(a.tokens, b.tokens), a.cost - MIN(a.cost, b.cost)};
+}
 
 int shared_budget_create(int dir)
 {

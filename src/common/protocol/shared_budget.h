@@ -19,6 +19,10 @@ struct amount {
     uint64_t tokens, cost;
 };
 
+struct amount amount_sum(struct amount a, struct amount b);
+/* Never less than zero. */
+struct amount amount_difference(struct amount a, struct amount b);
+
 struct budget_slot {
     _Atomic uint64_t tokens, cost;                     /* settled */
     _Atomic uint64_t committed_tokens, committed_cost; /* settled or reserved */
@@ -36,6 +40,8 @@ struct shared_budget {
     struct amount limits;
     struct budget_slot budget_slots[MAX_PARALLEL_RUNS];
     struct shared_count requests, tool_calls; /* format 1 ends before these */
+    /* In a pod's own file: what its proxy waits to have committed. See trusted/cluster/lease.h. */
+    _Atomic uint64_t wanted_tokens, wanted_cost;
 };
 
 /* Makes the file, and returns its descriptor. */

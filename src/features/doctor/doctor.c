@@ -228,6 +228,18 @@ static int check_keys(struct buf *detail)
     return NOTED;
 }
 
+bool doctor_report(json_t *checks, const char *name, int result, const char *detail)
+{
+    const struct error *error = last_error();
+    json_array_append_new(checks, json_pack("{s:s, s:s, s:o, s:o}", "name", name, "status",
+                                            result == FAILED  ? "fail"
+                                            : result == NOTED ? "note"
+                                                              : "ok",
+                                            "detail", json_text(result ? error->message : detail), "remedy",
+                                            json_text(result && *error->remedy ? error->remedy : NULL)));
+    return result != FAILED;
+}
+
 bool doctor_check(json_t *checks, bool with_vm)
 {
     static const struct {
@@ -245,15 +257,7 @@ bool doctor_check(json_t *checks, bool with_vm)
     FOR_EACH (row, rows) {
         AUTO_BUF struct buf detail = {0};
         int result = row->check(&detail);
-        const struct error *error = last_error();
-        ready &= result != FAILED;
-        json_array_append_new(
-            checks, json_pack("{s:s, s:s, s:o, s:o}", "name", row->name, "status",
-                              result == FAILED  ? "fail"
-                              : result == NOTED ? "note"
-                                                : "ok",
-                              "detail", json_text(result ? error->message : buf_text(&detail)), "remedy",
-                              json_text(result && *error->remedy ? error->remedy : NULL)));
+        ready &= doctor_report(checks, row->name, result, buf_text(&detail));
     }
     return ready;
 }

@@ -10,3 +10,5 @@ void describe_finding(const struct finding_store *findings, const json_t *findin
 
 /* SARIF 2.1.0. A finding that is fixed is left out, which is how its readers learn that. */
 json_t *describe_in_sarif(const json_t *findings);
+/* Says which of several projects one of its runs is for. `problem` is why that was not examined, or NULL. */
+void sarif_name_project(json_t *run, const char *path, const char *label, const char *problem);

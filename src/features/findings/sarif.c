@@ -1,5 +1,6 @@
 #include "features/findings/describe.h"
 
+#include "common/base/path.h"
 #include "trusted/proof/verdict.h"
 
 #include <ctype.h>
@@ -79,4 +80,16 @@ json_t *describe_in_sarif(const json_t *findings)
                      "https://json.schemastore.org/sarif-2.1.0.json", "version", "2.1.0", "runs", "tool",
                      "driver", "name", "cordon", "version", CORDON_VERSION, "rules", rules, "results",
                      results);
+}
+
+void sarif_name_project(json_t *run, const char *path, const char *label, const char *problem)
+{
+    json_t *invocation = json_pack("{s:b}", "executionSuccessful", !problem);
+    AUTO_FREE char *category = xformat("cordon/%s/", *label ? label : path_name(path));
+    if (problem)
+        json_object_set_new(invocation, "toolExecutionNotifications",
+                            json_pack("[{s:s, s:o}]", "level", "error", "message", message_of(problem)));
+    json_object_update_new(run, json_pack("{s:{s:o}, s:[o], s:{s:o}}", "automationDetails", "id",
+                                          json_text(category), "invocations", invocation, "properties",
+                                          "project", json_text(path)));
 }

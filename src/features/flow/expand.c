@@ -9,9 +9,10 @@ enum {
     MAX_GAPS_NAMED = 500 /* in one stage; the others are only counted */
 };
 
-struct stage *flow_stage(const struct flow *flow, const char *name)
+struct stage *flow_stage(const struct flow *flow, const struct stage *beside, const char *name)
 {
-    return &flow->stages[flow_stage_named(flow->definition, name)];
+    size_t first = (size_t)(beside->project - flow->projects) * flow->definition->stage_count;
+    return &flow->stages[first + (size_t)flow_stage_named(flow->definition, name)];
 }
 
 void job_set_state(struct flow *flow, struct job *job, enum job_state state)
@@ -44,7 +45,7 @@ void stage_list_inputs(const struct flow *flow, const struct stage *stage, struc
                        size_t *count)
 {
     STRV_FOR_EACH (name, &stage->definition->inputs) {
-        const struct stage *source = flow_stage(flow, *name);
+        const struct stage *source = flow_stage(flow, stage, *name);
         JOBS_FOR_EACH (job, source)
             if (job_has_handed_on(job))
                 *APPEND(*inputs, *count) =
@@ -85,13 +86,15 @@ static struct digest stage_key(const struct flow *flow, const struct stage *stag
     struct hasher hasher;
     hasher_start(&hasher);
     hash_text(&hasher, stage->definition->name);
+    if (stage->project->label)
+        hash_text(&hasher, stage->project->path);
     hash_text(&hasher, stage->definition->role);
     STRV_FOR_EACH (word, &stage->definition->command)
         hash_text(&hasher, *word);
     STRV_FOR_EACH (name, &stage->definition->inputs)
-        hash_text(&hasher, stage_is_complete(flow_stage(flow, *name)) ? *name : "");
+        hash_text(&hasher, stage_is_complete(flow_stage(flow, stage, *name)) ? *name : "");
     if (stage->definition->reproduces) {
-        const struct stage *source = flow_stage(flow, stage->definition->each);
+        const struct stage *source = flow_stage(flow, stage, stage->definition->each);
         hash_text(&hasher, stage->definition->pattern);
         AUTO_BUF struct buf targets = {0};
         json_add(&targets, stage->policy.role.targets, 0);
@@ -178,7 +181,7 @@ static void fan_out(struct flow *flow, struct stage *stage, const struct job *so
 static const char *missing_input(const struct flow *flow, const struct stage *stage)
 {
     STRV_FOR_EACH (name, &stage->definition->inputs) {
-        const struct stage *source = flow_stage(flow, *name);
+        const struct stage *source = flow_stage(flow, stage, *name);
         if (!stage_is_complete(source) &&
             !((stage->definition->is_partial || flow->takes_unfinished) && source->is_settled))
             return *name;
@@ -186,20 +189,21 @@ static const char *missing_input(const struct flow *flow, const struct stage *st
     return NULL;
 }
 
-static bool are_sources_settled(const struct flow *flow, const struct stage_definition *definition)
+static bool are_sources_settled(const struct flow *flow, const struct stage *stage)
 {
+    const struct stage_definition *definition = stage->definition;
     STRV_FOR_EACH (name, &definition->inputs)
-        if (!flow_stage(flow, *name)->is_settled)
+        if (!flow_stage(flow, stage, *name)->is_settled)
             return false;
     const char *source = definition->each ?: definition->from;
-    return !source || flow_stage(flow, source)->is_settled;
+    return !source || flow_stage(flow, stage, source)->is_settled;
 }
 
 static void expand_stage(struct flow *flow, struct stage *stage)
 {
     const struct stage_definition *definition = stage->definition;
     const char *name = definition->each ?: definition->from;
-    const struct stage *source = name ? flow_stage(flow, name) : NULL;
+    const struct stage *source = name ? flow_stage(flow, stage, name) : NULL;
     /* All inputs are replayed together, so that one build serves them and no finding is handed on twice. */
     const char *awaited =
         source && definition->reproduces &&
@@ -222,13 +226,17 @@ static void expand_stage(struct flow *flow, struct stage *stage)
     }
     stage->is_expanded = !awaited;
     stage->is_settled =
-        are_sources_settled(flow, definition) && stage->counts[JOB_WAITING] + stage->counts[JOB_GOING] == 0;
-    json_set_text(stage->json, "waits_for", awaited);
+        are_sources_settled(flow, stage) && stage->counts[JOB_WAITING] + stage->counts[JOB_GOING] == 0;
+    json_set_text(stage->json, "waits_for", awaited ? flow_stage(flow, stage, awaited)->name : NULL);
 }
 
 /* A stage draws only on those above it, so one pass is enough. */
 void flow_expand(struct flow *flow)
 {
-    STAGES_FOR_EACH (stage, flow)
-        expand_stage(flow, stage);
+    STAGES_FOR_EACH (stage, flow) {
+        if (!stage->project->problem)
+            expand_stage(flow, stage);
+        else if (!stage->left_out && stage->definition == flow->definition->stages)
+            stage_leave_out(stage, NULL, stage->project->problem);
+    }
 }

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "trusted/control/ending.h"
+#include "trusted/policy/cluster.h"
 #include "trusted/record/flow.h"
 #include "trusted/supervisor/child_run.h"
 #include "trusted/supervisor/run.h"
@@ -46,8 +47,18 @@ struct job {
     char *remedy; /* if it was refused; or NULL */
 };
 
+/* A checkout that the flow works on. With --projects there are several, and each has all the stages. */
+struct flow_project {
+    char *path;
+    char *label;   /* its name among several; else NULL */
+    char *problem; /* why it is left out; or NULL */
+    json_t *json;  /* has its "code": the flow's record, or with a label, an entry in that's "projects" */
+};
+
 struct stage {
     const struct stage_definition *definition;
+    struct flow_project *project;
+    char *name; /* with its project's label */
     struct policy policy;
     struct job **jobs;
     size_t job_count;
@@ -69,7 +80,11 @@ struct flow {
     struct state state;
     struct project project;
     const struct flow_definition *definition;
-    struct stage *stages; /* each with its definition and policy */
+    struct flow_project *projects;
+    size_t project_count;
+    struct stage *stages;    /* one project's after another's, each with its definition and policy */
+    struct cluster *cluster; /* where its runs go; NULL for this machine */
+    void (*on_begun)(const struct flow *flow); /* or NULL */
     struct amounts limits;
     struct strv flags; /* alternately an option's name and its value, for a resumption to repeat */
     bool current_files, quiet;
@@ -93,15 +108,25 @@ struct flow {
     unsigned lines_drawn;
 };
 
-#define STAGES_FOR_EACH(stage, flow)                                                                     \
-    for (struct stage *stage = (flow)->stages; stage < (flow)->stages + (flow)->definition->stage_count; \
-         stage++)
+#define STAGES_FOR_EACH(stage, flow)           \
+    for (struct stage *stage = (flow)->stages; \
+         stage < (flow)->stages + (flow)->project_count * (flow)->definition->stage_count; stage++)
 #define JOBS_FOR_EACH(job, stage)                     \
     for (struct job **job##_at = (stage)->jobs, *job; \
          job##_at && job##_at < (stage)->jobs + (stage)->job_count && (job = *job##_at); job##_at++)
 
 /* Goes to the end, and returns the exit status; `flow->json` is then the record. `resumed` may be NULL. */
 int flow_execute(struct flow *flow, const struct run_id *resumed);
+
+/* projects.c */
+/* Takes the checkouts that a file lists, or with NULL, only the flow's own project. */
+int flow_read_projects(struct flow *flow, const char *file);
+/* Leaves a project out, for the last error. If it is the flow's only one, or the last, this fails instead. */
+int flow_drop_project(struct flow *flow, struct flow_project *project);
+/* Notes each project's code in the record. A resumed flow refuses one that has changed. */
+int flow_begin_projects(struct flow *flow);
+/* Notes whether any has changed since. */
+void flow_end_projects(struct flow *flow);
 
 /* flow_state.c: the stored flow. */
 /* Gives the flow its id and its live note, by which the kill switch finds it. */
@@ -123,7 +148,8 @@ enum job_state job_take_record(struct flow *flow, struct job *job, const struct 
 void job_note_refusal(struct job *job, const struct error *why);
 
 /* expand.c */
-struct stage *flow_stage(const struct flow *flow, const char *name);
+/* The stage of that name in the same project as `beside`. */
+struct stage *flow_stage(const struct flow *flow, const struct stage *beside, const char *name);
 /* Keeps the counts of the job's stage and flow, so that no turn of the loop has to look at every job. */
 void job_set_state(struct flow *flow, struct job *job, enum job_state state);
 /* Notes an item that is not examined. */

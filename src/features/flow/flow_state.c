@@ -3,10 +3,10 @@
 
 #include "common/base/clock.h"
 #include "common/base/dir.h"
+#include "trusted/cluster/job.h"
+#include "trusted/cluster/parcels.h"
 #include "trusted/finalize/finalize.h"
 #include "trusted/record/terms.h"
-#include "trusted/snapshot/source.h"
-#include "trusted/workspace/catalog.h"
 #include "trusted/workspace/stage.h"
 
 #include <sys/file.h>
@@ -22,24 +22,12 @@
 #define SAVE_PAUSE_PER_ENTRY (MILLISECOND / 2)
 #define MAX_ENTRIES_SAVED_AT_ONCE 50
 
-#define CODE_FILE "code" /* a catalog of the project when the flow began */
-
 uint64_t flow_wall_time(const struct flow *flow)
 {
     return flow->earlier_time + clock_now() - flow->began;
 }
 
-static int survey_code(const struct flow *flow, struct strv *code)
-{
-    const struct policy *policy = &flow->stages->policy;
-    AUTO_SOURCE struct source source = {0};
-    if (source_survey(&source, &flow->state, flow->project.path, policy, &policy->environment.hide, NULL) < 0)
-        return -1;
-    source_catalog(&source, code);
-    return 0;
-}
-
-static int create(struct flow *flow, const struct strv *code)
+static int create(struct flow *flow)
 {
     AUTO_CLOSE int flows = state_subdirectory(&flow->state, "flows");
     uint64_t now = clock_wall();
@@ -51,15 +39,12 @@ static int create(struct flow *flow, const struct strv *code)
         flow->dir = open_directory(flows, flow->id.text);
     if (flow->dir < 0 || flock(flow->dir, LOCK_EX) < 0)
         return fail_errno("cannot write in %s/flows", flow->state.path);
-    flow->json =
-        json_pack("{s:i, s:s, s:s, s:s, s:I, s:s, s:b, s:{}}", "format", FLOW_FORMAT, "id", flow->id.text,
-                  "name", flow->definition->name, "started", clock_format(now).text, "started_ns",
-                  (json_int_t)now, "code", catalog_digest(code).text, "code_changed", false, "attempts");
+    flow->json = json_pack("{s:i, s:s, s:s, s:s, s:I, s:b, s:{}}", "format", FLOW_FORMAT, "id", flow->id.text,
+                           "name", flow->definition->name, "started", clock_format(now).text, "started_ns",
+                           (json_int_t)now, "code_changed", false, "attempts");
     json_set_bytes(flow->json, "project", flow->project.path);
     flow->shared_budget_file = shared_budget_create(flow->dir);
-    if (flow->shared_budget_file < 0)
-        return -1;
-    return catalog_save(code, flow->dir, CODE_FILE);
+    return flow->shared_budget_file < 0 ? -1 : 0;
 }
 
 /* Every supervisor inherits the lock, so whoever gets it knows that none is left. */
@@ -92,23 +77,6 @@ int flow_claim(struct flow *flow, const struct run_id *resumed)
     return flow->note < 0 ? -1 : 0;
 }
 
-static bool has_other_code(const struct flow *flow, const struct strv *code)
-{
-    return !streq(json_get_text_or_empty(flow->json, "code"), catalog_digest(code).text);
-}
-
-static int refuse_other_code(const struct flow *flow, const struct strv *code)
-{
-    AUTO_STRV struct strv before = {0};
-    AUTO_DIFFERENCE struct difference difference = {0};
-    if (catalog_load(&before, flow->dir, CODE_FILE) == 0)
-        catalog_compare(&before, code, &difference);
-    AUTO_FREE char *changes = difference_describe(&difference);
-    fail("the project has changed since flow %s began, so its finished runs saw other files: %s",
-         flow->id.text, changes);
-    return fail_remedy("Put them back, start a new flow, or go on all the same with --current-files.");
-}
-
 static void keep_warnings(struct flow *flow)
 {
     size_t index, place;
@@ -121,11 +89,20 @@ static void keep_warnings(struct flow *flow)
                               json_get_text(run, "warning"));
 }
 
-static int reopen(struct flow *flow, const struct strv *code)
+/* Its last process may have died with Jobs in the cluster, even if this one runs none. */
+static int sweep_earlier_jobs(const struct flow *flow)
+{
+    const json_t *json = json_object_get(flow->json, "cluster");
+    AUTO(cluster_free)
+    struct cluster cluster = {.context = json_get_bytes(json, "context"),
+                              .namespace = json_get_bytes(json, "namespace")};
+    return json ? cluster_sweep(&cluster, &flow->id) : 0;
+}
+
+static int reopen(struct flow *flow)
 {
     flow->json = flow_read(flow->dir, &flow->id);
-    if (!flow->json ||
-        (has_other_code(flow, code) && !flow->current_files && refuse_other_code(flow, code) < 0))
+    if (!flow->json || sweep_earlier_jobs(flow) < 0)
         return -1;
     keep_warnings(flow);
     flow->earlier_time =
@@ -138,10 +115,13 @@ static void start_record(struct flow *flow)
 {
     json_t *stages = json_array(), *limits = json_object();
     STAGES_FOR_EACH (stage, flow) {
-        stage->json =
-            json_pack("{s:s, s:s, s:s?, s:i, s:n, s:[], s:[]}", "name", stage->definition->name, "role",
-                      stage->definition->role, "each", stage->definition->each ?: stage->definition->from,
-                      "unmatched", 0, "waits_for", "runs", "left_out");
+        const char *source = stage->definition->each ?: stage->definition->from;
+        stage->json = json_pack("{s:o, s:s, s:o, s:i, s:n, s:[], s:[]}", "name", json_text(stage->name),
+                                "role", stage->definition->role, "each",
+                                json_text(source ? flow_stage(flow, stage, source)->name : NULL), "unmatched",
+                                0, "waits_for", "runs", "left_out");
+        if (stage->project->label)
+            json_set_bytes(stage->json, "project", stage->project->path);
         json_array_append_new(stages, stage->json);
     }
     FOR_EACH (limit, flow_limits)
@@ -151,18 +131,15 @@ static void start_record(struct flow *flow)
                                                  outcome_name(OUTCOME_RUNNING), "limit", "reason",
                                                  "exit_code", "ended", "limits", limits, "stages", stages));
     json_set_strv(flow->json, "flags", &flow->flags);
-}
-
-static void note_code(struct flow *flow, const struct strv *code)
-{
-    if (has_other_code(flow, code))
-        json_object_set_new(flow->json, "code_changed", json_true());
+    if (flow->cluster)
+        json_object_set_new(flow->json, "cluster",
+                            json_pack("{s:o, s:o}", "context", json_text(flow->cluster->context), "namespace",
+                                      json_text(flow->cluster->namespace)));
 }
 
 int flow_begin(struct flow *flow)
 {
-    AUTO_STRV struct strv code = {0};
-    if (survey_code(flow, &code) < 0 || (flow->is_resumed ? reopen(flow, &code) : create(flow, &code)) < 0 ||
+    if ((flow->is_resumed ? reopen(flow) : create(flow)) < 0 || flow_begin_projects(flow) < 0 ||
         !(flow->shared_budget = shared_budget_map(flow->shared_budget_file, true)))
         return -1;
     flow->starts = openat(flow->dir, FLOW_STARTS_FILE, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
@@ -173,7 +150,6 @@ int flow_begin(struct flow *flow)
     flow->shared_budget->limits = (struct amount){flow->limits.of[LIMIT_TOKENS], flow->limits.of[LIMIT_COST]};
     flow->shared_budget->requests.limit = flow->limits.of[LIMIT_REQUESTS];
     flow->shared_budget->tool_calls.limit = flow->limits.of[LIMIT_TOOL_CALLS];
-    note_code(flow, &code);
     start_record(flow);
     flow->began = clock_now();
     return 0;
@@ -224,10 +200,12 @@ int flow_save_if_due(struct flow *flow)
 int flow_end(struct flow *flow)
 {
     const struct ending *ending = &flow->ending;
-    AUTO_STRV struct strv code = {0};
     bool has_completed = ending->outcome == OUTCOME_COMPLETED;
-    if (ending->outcome != OUTCOME_KILLED && survey_code(flow, &code) == 0)
-        note_code(flow, &code);
+    if (ending->outcome != OUTCOME_KILLED)
+        flow_end_projects(flow);
+    parcels_remove(flow->dir);
+    if (flow->cluster && cluster_sweep(flow->cluster, &flow->id) < 0)
+        error_print();
     json_set_text(flow->json, "outcome", has_completed ? outcome_name(OUTCOME_COMPLETED) : FLOW_INCOMPLETE);
     json_set_text(flow->json, "limit",
                   ending->outcome == OUTCOME_LIMIT ? limit_table[ending->limit].name : NULL);

@@ -15,11 +15,12 @@ struct assignment {
     const struct job *job; /* NULL for a dry run */
 };
 
-static json_t *overview_of(const struct flow *flow, const struct strv *names)
+static json_t *overview_of(const struct flow *flow, const struct stage *stage)
 {
+    const struct strv *names = &stage->definition->inputs;
     json_t *runs = json_array(), *gaps = json_array();
     STRV_FOR_EACH (name, names) {
-        const struct stage *source = flow_stage(flow, *name);
+        const struct stage *source = flow_stage(flow, stage, *name);
         JOBS_FOR_EACH (job, source)
             if (job_has_handed_on(job))
                 json_array_append_new(runs, json_pack("{s:s, s:s, s:o}", "stage", *name, "run", job->run.text,
@@ -35,6 +36,7 @@ static void describe_flow_context(struct flow_context *shared, const struct flow
     uint64_t time = flow->limits.of[LIMIT_WALL_TIME];
     *shared = (struct flow_context){.id = flow->id,
                                     .stage = definition->name,
+                                    .cluster = flow->cluster,
                                     .limits = flow->limits,
                                     .deadline = NEVER,
                                     .shared_budget = flow->shared_budget_file,
@@ -50,14 +52,14 @@ static void describe_flow_context(struct flow_context *shared, const struct flow
     shared->run = job->run;
     shared->question = definition->question;
     shared->outputs = definition->outputs;
-    shared->overview = definition->inputs.count ? overview_of(flow, &definition->inputs) : NULL;
+    shared->overview = definition->inputs.count ? overview_of(flow, job->stage) : NULL;
     if (job->item)
         *APPEND(shared->inputs, shared->input_count) =
             (struct input){.run = job->source, .name = definition->each, .only = job->item};
     stage_list_inputs(flow, job->stage, &shared->inputs, &shared->input_count);
     strv_add_all(&shared->sources, &definition->inputs);
     STRV_FOR_EACH (name, &definition->inputs)
-        if (!stage_is_complete(flow_stage(flow, *name)))
+        if (!stage_is_complete(flow_stage(flow, job->stage, *name)))
             strv_add(&shared->incomplete, *name);
 }
 
@@ -95,14 +97,15 @@ static int supervise(void *context, struct run_result *result)
     const struct flow *flow = assignment->flow;
     spec = (struct sandbox_spec){.policy = assignment->stage->policy,
                                  .takes_grants = true,
-                                 .project = {flow->project.path, ""},
+                                 .project = {assignment->stage->project->path, ""},
                                  .command = assignment->stage->definition->command,
-                                 .quiet = flow->quiet || assignment->job};
+                                 .quiet = flow->quiet || assignment->job ||
+                                          assignment->stage->project > flow->projects};
     const struct stage_definition *definition = assignment->stage->definition;
     const struct job *job = assignment->job;
     if (job && definition->from)
         spec.from = job->source.text;
-    if (job && job->item && flow_stage(flow, definition->each)->definition->reproduces)
+    if (job && job->item && flow_stage(flow, job->stage, definition->each)->definition->reproduces)
         strv_add(&spec.policy.role.findings, job->item);
     if (job)
         describe_flow_context(&shared, flow, job);
@@ -110,6 +113,7 @@ static int supervise(void *context, struct run_result *result)
             ? reproduce_stage_prepare(assignment->flow, assignment->stage, &spec, job ? &shared : NULL) < 0
             : snapshot_choose(&spec, flow->current_files && spec.policy.environment.is_set) < 0)
         return -1;
+    spec.cluster = flow->cluster;
     AUTO_FREE char *title = xformat("stage %s", definition->name);
     if (!job)
         return run_dry(&spec, title) < 0 ? -1 : check_budget_can_bind(&spec.policy, flow);

@@ -3,6 +3,8 @@ sources = files(
   'flow_state.c',
   'job_run.c',
   'progress.c',
-  'reproduce_stage.c', 'scheduler.c',
+  'projects.c',
+  'reproduce_stage.c',
+  'scheduler.c',
   'summary.c',
 )

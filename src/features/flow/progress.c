@@ -39,7 +39,7 @@ void progress_job(struct flow *flow, const struct job *job)
 {
     if (flow->quiet)
         return;
-    AUTO_FREE char *title = flow_title(job->stage->definition->name, job->item);
+    AUTO_FREE char *title = flow_title(job->stage->name, job->item);
     AUTO_FREE char *reason = flow_one_line(json_get_text_or_empty(job->entry, "reason"));
     progress_clear(flow);
     if (job->state == JOB_WAITING)
@@ -73,8 +73,8 @@ static void announce_approvals(struct flow *flow, struct job *job)
             continue;
         strv_add(&job->approvals, id);
         progress_clear(flow);
-        say("%s: run %s waits for your approval, %s. See: cordon approvals", job->stage->definition->name,
-            job->run.text, id);
+        say("%s: run %s waits for your approval, %s. See: cordon approvals", job->stage->name, job->run.text,
+            id);
     }
 }
 
@@ -95,7 +95,7 @@ static char *describe_stage(const struct stage *stage)
                          : stage->is_settled ? "cannot start"
                                              : "waiting");
     AUTO_FREE char *list = strv_join(&parts, ", ");
-    return xformat("%-16s %s", stage->definition->name, list);
+    return xformat("%-16s %s", stage->name, list);
 }
 
 static void draw(struct flow *flow, const struct winsize *size)

@@ -66,7 +66,8 @@ static int replay_batch(struct gathering *gathering, const char *target, struct 
 
 static int replay_on(struct gathering *gathering, const char *target)
 {
-    const struct stage *source = flow_stage(gathering->flow, gathering->stage->definition->each);
+    const struct stage *source =
+        flow_stage(gathering->flow, gathering->stage, gathering->stage->definition->each);
     struct replay_inputs inputs = {0};
     for (size_t i = 0; i < source->handing_count; i++) {
         const struct run_id *run = &source->handing_on[i]->run;
@@ -107,7 +108,7 @@ int reproduce_stage_prepare(struct flow *flow, struct stage *stage, struct sandb
                             const struct flow_context *shared)
 {
     struct gathering gathering = {flow, stage, .verdicts = json_array(),
-                                  .reproduction = {{&flow->state, flow->project.path},
+                                  .reproduction = {{&flow->state, stage->project->path},
                                                    &stage->policy,
                                                    .current_files = flow->current_files,
                                                    .quiet = true}};

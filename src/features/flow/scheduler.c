@@ -178,7 +178,8 @@ static void decide_outcome(struct flow *flow)
 static int go_through(struct flow *flow)
 {
     STAGES_FOR_EACH (stage, flow)
-        if (!live_read(flow->note).kill.kind && stage_dry_run(flow, stage) < 0)
+        if (!live_read(flow->note).kill.kind && !stage->project->problem && stage_dry_run(flow, stage) < 0 &&
+            flow_drop_project(flow, stage->project) < 0)
             return -1;
     if (flow_begin(flow) < 0)
         return -1;
@@ -189,6 +190,8 @@ static int go_through(struct flow *flow)
     if (flow_save(flow) < 0)
         return -1;
     progress_begin(flow);
+    if (flow->on_begun)
+        flow->on_begun(flow);
     run_jobs(flow);
     progress_clear(flow);
     decide_outcome(flow);

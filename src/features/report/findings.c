@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "trusted/proof/findings.h"
 #include "trusted/proof/verdict.h"
+#include "trusted/record/flow.h"
 
 #include <sys/param.h>
 
@@ -135,22 +136,27 @@ static void add_claims(struct page *page, const char *id, const json_t *verdicts
         html(out, "</section>\n");
 }
 
-void add_findings(struct page *page, const json_t *flow)
+static void add_project(struct page *page, const json_t *flow, const char *project, const char *label)
 {
-    AUTO_FREE char *project = json_get_bytes(flow, "project");
-    const struct finding_store store = {page->state, project ?: ""};
+    const struct finding_store store = {page->state, project};
+    AUTO_FREE char *id = xformat("%s%s%s", json_get_text_or_empty(flow, "id"), *label ? "-" : "",
+                                 *label ? project_key(project).text : "");
+    AUTO_FREE char *title = xformat("Findings%s%s", *label ? " in " : "", label);
     json_auto_t *verdicts = json_array(), *seen = json_object();
     const json_t *one;
     size_t index, shown = 0;
     bool replays = false;
-    json_array_foreach (json_object_get(flow, "stages"), index, one)
-        replays |= json_array_extend(verdicts, json_object_get(one, "verdicts")) == 0;
+    json_array_foreach (json_object_get(flow, "stages"), index, one) {
+        AUTO_FREE char *its = json_get_bytes(one, "project");
+        if (streq(its ?: project, project))
+            replays |= json_array_extend(verdicts, json_object_get(one, "verdicts")) == 0;
+    }
     if (!replays)
         return;
     json_array_foreach (verdicts, index, one)
         if (verdict_is(one, "crashed"))
             json_object_set(seen, json_get_text_or_empty(one, "signature"), json_object_get(one, "new"));
-    page_open_section(page, json_get_text(flow, "id"), "findings", "Findings");
+    page_open_section(page, id, "findings", title);
     html(&page->body,
          "<p>cordon made %zu replay%s, and confirmed <b>%zu finding%s</b>. That says nothing of bugs that "
          "nobody found.</p>\n",
@@ -169,5 +175,13 @@ void add_findings(struct page *page, const json_t *flow)
         html(&page->body, "<p><em class=\"cut\">%zu more left out</em></p>\n",
              json_object_size(seen) - shown);
     html(&page->body, "</section>\n");
-    add_claims(page, json_get_text(flow, "id"), verdicts);
+    add_claims(page, id, verdicts);
+}
+
+void add_findings(struct page *page, const json_t *flow)
+{
+    AUTO_STRV struct strv projects = {0};
+    flow_list_projects(flow, &projects);
+    for (size_t i = 0; i < projects.count; i += 2)
+        add_project(page, flow, projects.items[i], projects.items[i + 1]);
 }

@@ -8,6 +8,7 @@
 #include "trusted/control/notice.h"
 #include "trusted/record/record_json.h"
 
+#include <poll.h>
 #include <sys/param.h>
 
 #define RULE_ASKS "the rule for that host says ask"
@@ -230,8 +231,34 @@ static void finish_hook(struct approvals *approvals)
         action->why_ask = TAKE(words);
 }
 
+static struct pending_action *find_question(const struct approvals *approvals, int32_t number)
+{
+    struct pending_action *action = approvals->pending_actions;
+    while (action && (action->number != number || number <= 0))
+        action = action->next;
+    return action;
+}
+
+static void take_verdicts_from_home(struct approvals *approvals)
+{
+    while (poll(&(struct pollfd){.fd = *approvals->home, .events = POLLIN}, 1, 0) > 0) {
+        AUTO_MESSAGE struct message verdict = {0};
+        if (message_receive(*approvals->home, &verdict) < 0 || verdict.type != PROXY_VERDICT)
+            return;
+        struct pending_action *action = find_question(approvals, verdict.value);
+        if (action && action->unknown_host.port && !verdict.length)
+            live_rules_open_port(approvals->live_rules, action->unknown_host.port);
+        if (action)
+            conclude(approvals, action, verdict.length ? verdict.body : NULL);
+    }
+}
+
 void approvals_advance(struct approvals *approvals)
 {
+    if (approvals->home) {
+        take_verdicts_from_home(approvals);
+        return;
+    }
     notifiers_reap(&approvals->notifiers, approvals->control, false);
     if (approvals->in_hook &&
         (pidfd_exited(approvals->hook.process.pidfd, 0) || clock_now() >= approvals->hook.deadline))
@@ -244,7 +271,7 @@ void approvals_advance(struct approvals *approvals)
 
 int approvals_fd(const struct approvals *approvals)
 {
-    return approvals->in_hook ? approvals->hook.process.pidfd : -1;
+    return approvals->home ? *approvals->home : approvals->in_hook ? approvals->hook.process.pidfd : -1;
 }
 
 uint64_t approvals_deadline(const struct approvals *approvals)
@@ -353,9 +380,9 @@ static int read_input(int fd, struct buf *input)
 
 void approvals_on_withdrawal(struct approvals *approvals, int32_t number)
 {
-    struct pending_action *action = approvals->pending_actions;
-    while (action && (action->number != number || number <= 0))
-        action = action->next;
+    struct pending_action *action = find_question(approvals, number);
+    if (approvals->home)
+        message_send(*approvals->home, PROXY_WITHDRAWAL, number);
     if (action)
         conclude(approvals, action, "the agent stopped waiting");
 }
@@ -410,6 +437,10 @@ int approvals_on_question(struct approvals *approvals, const struct message *mes
         approvals, question.kind == QUERY_TOOL ? HOOK_TOOL_CALL : HOOK_REQUEST, question.name, &input);
     action->number = message->value;
     action->call_id = xstrdup(question.id);
+    if (approvals->home && *question.unknown_host)
+        endpoint_parse(question.unknown_host, 0, &action->unknown_host);
+    if (approvals->home && !is_proxy_closing)
+        return message_send_whole(*approvals->home, message) < 0 ? fail_errno("cannot ask the flow") : 0;
     if (question.kind == QUERY_TOOL)
         judge_call(approvals, action, action->input.data, &question, is_proxy_closing);
     else if (question.is_malformed)

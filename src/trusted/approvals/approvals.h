@@ -44,6 +44,7 @@ struct approvals {
     const int *proxy_channel; /* where verdicts go */
     struct live_rules *live_rules;
     const uint64_t *run_deadline;
+    const int *home; /* in a pod: the channel to the supervisor that decides in this one's place. Else NULL */
 
     struct pending_action *pending_actions; /* oldest first */
     struct pending_action *in_hook;         /* the one that `hook` is judging, or NULL */

@@ -13,5 +13,5 @@ const struct backend *backend_for_role(const struct role *role)
 
 const struct backend *backend_for_record(const struct record *record)
 {
-    return backend_for((int)record->isolation);
+    return record->origin ? &remote_backend : backend_for((int)record->isolation);
 }

@@ -107,7 +107,7 @@ struct backend {
     void (*describe_for_selftest)(const struct sandbox *sandbox, json_t *subject);
 };
 
-extern const struct backend container_backend, vm_backend;
+extern const struct backend container_backend, vm_backend, remote_backend;
 
 const struct backend *backend_for_role(const struct role *role);
 const struct backend *backend_for_record(const struct record *record);

@@ -74,8 +74,11 @@ static int on_attach(void *context, struct message *message)
 
 static int refuse_without_sandbox(void *context, struct message *message)
 {
-    (void)context, (void)message;
-    return fail("its sandbox is not up");
+    const struct run_socket *run_socket = context;
+    (void)message;
+    return fail(run_socket->approvals->control->record->origin
+                    ? "its sandbox is in a pod, and its files come back when it ends"
+                    : "its sandbox is not up");
 }
 
 /* Init gets the caller's own connection, so the sandbox goes on however the caller ends. */

@@ -1,4 +1,5 @@
 sources = files(
+  'bundle.c',
   'collect.c',
   'finalize.c',
   'keep_layer.c',

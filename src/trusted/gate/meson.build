@@ -8,6 +8,7 @@ sources = files(
   'discard.c',
   'fixes.c',
   'gate_run.c',
+  'import.c',
   'journal.c',
   'out.c',
   'renames.c',

@@ -319,7 +319,7 @@ int routes_prepare(struct routes *routes, const struct policy *policy, struct st
     routes->inspects = routes->expects_grants || role->choices[CHOICE_UNKNOWN_HOSTS] == UNKNOWN_HOSTS_ASK;
     routes->has_hosts = routes->inspects || role->network.count;
     bool has_way_out = routes->has_hosts || role->ports.count;
-    if (!has_way_out && !role->models.count)
+    if (routes->is_elsewhere || (!has_way_out && !role->models.count))
         return 0;
 
     AUTO_FREE char *token = make_token();

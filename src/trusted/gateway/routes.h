@@ -22,6 +22,7 @@ struct routes {
 
     /* The caller's to set. The last two may be NULL. */
     bool expects_grants; /* prepare for HTTPS, even if no rule needs it yet */
+    bool is_elsewhere;   /* the proxy and its keys are in a pod */
     const struct amounts *limits;
     const struct download_source *downloads;
     const struct flow_context *flow;

@@ -170,7 +170,9 @@ int mount_plan_build(struct mount_plan *mount_plan, const struct strv *command, 
         layout_add_link(&mount_plan->layout, mount_plan->project, SANDBOX_WORKSPACE);
     layout_finish(&mount_plan->layout,
                   policy->role.choices[CHOICE_CAPABILITY] != CAPABILITY_READ && !base->is_setup);
-    if (!base->tree || base->sees_git)
+    if (mount_plan->delivery && mount_plan->delivery->has_git)
+        layout_add_view(&mount_plan->layout, mount_plan->project, VIEW_GIT, true);
+    else if (!base->tree || base->sees_git)
         add_git_directory(mount_plan, homes);
     return 0;
 }

@@ -9,6 +9,7 @@
 
 #include "trusted/policy/policy.h"
 #include "trusted/sandbox/layout.h"
+#include "trusted/spec/delivery.h"
 #include "trusted/spec/snapshot_base.h"
 #include "trusted/workspace/git_link.h"
 
@@ -17,13 +18,14 @@ struct mount_plan {
     const char *project, *state;
     const struct snapshot_base *base; /* or NULL */
     const struct strv *hidden_paths;  /* as in struct sandbox_spec; or NULL */
+    const struct delivery *delivery;  /* or NULL */
     struct layout layout;
     struct strv homes;         /* the user's, and the state directory */
     struct strv private_paths; /* hidden wherever they turn up */
     struct git_link git;       /* if the layout has a VIEW_GIT */
 };
 
-/* The first five members are the caller's to set. `env` gets PATH, and the toolchains' variables. */
+/* The first six members are the caller's to set. `env` gets PATH, and the toolchains' variables. */
 int mount_plan_build(struct mount_plan *mount_plan, const struct strv *command, struct strv *env);
 void mount_plan_free(struct mount_plan *mount_plan);
 /* Fails, with the reason, if this real path may not be granted. */

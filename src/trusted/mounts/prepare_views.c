@@ -79,10 +79,15 @@ static int prepare_stage(const struct view_setup *setup, int project)
     if (sandbox->spec->initial_out && stage_add_directory(run, STAGE_OUT, sandbox->spec->initial_out, owner,
                                                           control->limits->of[LIMIT_DISK]) < 0)
         return -1;
-    if (make_work_directories(sandbox, run) < 0 || add_home_files(setup, run, owner) < 0 ||
-        inputs_copy(setup->inputs, control->state, run, owner, control->limits->of[LIMIT_DISK]) < 0)
+    const struct delivery *delivery = sandbox->spec->delivery;
+    if (delivery && stage_inherit(run, delivery->stage, owner, UNLIMITED) < 0)
         return -1;
-    return container_send_stage(&sandbox->container, sandbox->layout, run);
+    if (!sandbox->spec->cluster &&
+        (make_work_directories(sandbox, run) < 0 || add_home_files(setup, run, owner) < 0))
+        return -1;
+    if (inputs_copy(setup->inputs, control->state, run, owner, control->limits->of[LIMIT_DISK]) < 0)
+        return -1;
+    return sandbox->spec->cluster ? 0 : container_send_stage(&sandbox->container, sandbox->layout, run);
 }
 
 static int hand_over_system(struct sandbox *sandbox)
@@ -114,7 +119,7 @@ static int fill_workspace(const struct view_setup *setup)
     const struct sandbox *sandbox = setup->sandbox;
     const struct sandbox_spec *spec = sandbox->spec;
     struct record *record = setup->record;
-    bool is_copy = spec->policy.role.choices[CHOICE_WORKSPACE] == WORKSPACE_COPY;
+    bool is_copy = spec->policy.role.choices[CHOICE_WORKSPACE] == WORKSPACE_COPY && !spec->cluster;
     if (!is_copy && !spec->initial_changes && !setup->earlier)
         return 0;
     AUTO_CLOSE int snapshot = spec->base.tree ? open_directory(AT_FDCWD, spec->base.tree) : -1;
@@ -157,7 +162,7 @@ static int send_base(const struct view_setup *setup, const struct view *view, co
                                flags | (setup->job->tracked.count ? VIEW_HIDES_TRACKED : 0));
 }
 
-static int hand_over_workspace(const struct view_setup *setup, struct project_base *base)
+static int stage_workspace(const struct view_setup *setup, struct project_base *base)
 {
     struct sandbox *sandbox = setup->sandbox;
     const struct view *view = &sandbox->layout->views[0];
@@ -180,7 +185,7 @@ static int hand_over_workspace(const struct view_setup *setup, struct project_ba
     if (setup->earlier)
         store_inherited_copies(setup, view);
     sandbox->workspace_hash = base->mask_hash;
-    return send_base(setup, view, &base->tree, base->mask_hash ? VIEW_IS_MASKED : 0);
+    return 0;
 }
 
 static int hand_over_git(const struct view_setup *setup, const struct view *view,
@@ -249,9 +254,17 @@ int prepare_views(const struct view_setup *setup)
 {
     const struct layout *layout = setup->sandbox->layout;
     AUTO_PROJECT_BASE struct project_base base = {0};
-    int result = hand_over_workspace(setup, &base);
+    int result = stage_workspace(setup, &base);
     if (setup->earlier)
         earlier_run_release(setup->earlier);
+    if (setup->sandbox->spec->cluster) {
+        for (size_t line = HOLD_ID; line < base.git.hold.count; line++)
+            setup->sandbox->workspace_hash =
+                hash_name(setup->sandbox->workspace_hash, base.git.hold.items[line]);
+        return result;
+    }
+    if (result == 0)
+        result = send_base(setup, layout->views, &base.tree, base.mask_hash ? VIEW_IS_MASKED : 0);
     if (result == 0 && !layout->tree)
         result = hand_over_system(setup->sandbox);
     for (size_t i = 1; result == 0 && i < layout->count; i++) {

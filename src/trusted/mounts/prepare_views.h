@@ -23,4 +23,5 @@ struct view_setup {
     struct job_request *job;      /* gets the list `tracked` */
 };
 
+/* For a run that goes to a cluster, it only fills the stage. */
 int prepare_views(const struct view_setup *setup);

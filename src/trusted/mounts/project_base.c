@@ -272,8 +272,25 @@ static int mask_snapshot(struct project_base *base, const struct base_request *r
     return mask_write(&mask, project, request->run, name, request->owner);
 }
 
+static int hold_delivered(struct stored_base *base, const struct base_request *request, const char *key,
+                          const char *name)
+{
+    AUTO_FREE char *hold = xformat(BASES_DIRECTORY "/%s/tree/" BASE_HOLD, key);
+    if (!hold_read(request->state->fd, hold, &base->hold) ||
+        linkat(request->state->fd, hold, request->run, name, 0) < 0)
+        return fail_errno("cannot hold the run's base");
+    return 0;
+}
+
 int project_base_acquire(struct project_base *base, const struct base_request *request)
 {
+    const struct delivery *delivery = request->mount_plan->delivery;
+    if (delivery) {
+        strv_add_all(&base->tree.notes[NOTE_TRACKED], &delivery->tracked);
+        return delivery->has_git && hold_delivered(&base->git, request, DELIVERED_GIT, STAGE_GIT_BASE) < 0
+                   ? -1
+                   : hold_delivered(&base->tree, request, DELIVERED_TREE, STAGE_BASE);
+    }
     uint64_t now = clock_now();
     struct acquisition acquisition = {request, &base->tree, now + CHECK_INTERVAL,
                                       .next_report = now + QUIET_TIME};

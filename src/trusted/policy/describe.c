@@ -219,6 +219,32 @@ static void add_environment(json_t *list, const struct environment *environment)
         add_setting(list, "environment.test", *test, origin);
 }
 
+static void add_cluster(json_t *list, const struct cluster *cluster)
+{
+    const char *const texts[][2] = {{"cluster", cluster->is_none ? "none" : NULL},
+                                    {"cluster.image", cluster->image},
+                                    {"cluster.context", cluster->context},
+                                    {"cluster.namespace", cluster->namespace},
+                                    {"cluster.runtime_class", cluster->runtime_class},
+                                    {"cluster.kvm_resource", cluster->kvm_resource}};
+    const struct {
+        const char *key;
+        const struct strv *items;
+    } lists[] = {{"cluster.node_selector", &cluster->node_selector},
+                 {"cluster.tolerations", &cluster->tolerations},
+                 {"cluster.secrets", &cluster->secrets},
+                 {"cluster.pull_secrets", &cluster->pull_secrets}};
+    FOR_EACH (text, texts)
+        if ((*text)[1])
+            add_setting(list, (*text)[0], (*text)[1], cluster->origin);
+    FOR_EACH (one, lists)
+        STRV_FOR_EACH (item, one->items)
+            add_setting(list, one->key, *item, cluster->origin);
+    if (cluster->start_timeout)
+        add_setting(list, "cluster.start_timeout", units_format(UNIT_DURATION, cluster->start_timeout).text,
+                    cluster->origin);
+}
+
 json_t *policy_settings(const struct policy *policy)
 {
     const struct role *role = &policy->role;
@@ -249,5 +275,8 @@ json_t *policy_settings(const struct policy *policy)
     add_items(list, role, "instructions", &role->instructions);
     add_global_settings(list, policy);
     add_environment(list, &policy->environment);
+    add_cluster(list, &policy->cluster);
+    STRV_FOR_EACH (file, &policy->includes)
+        add_setting(list, "include", *file, policy->file);
     return list;
 }

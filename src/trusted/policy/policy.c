@@ -49,6 +49,19 @@ void outer_proxy_free(struct outer_proxy *proxy)
     *proxy = (struct outer_proxy){0};
 }
 
+void cluster_free(struct cluster *cluster)
+{
+    char *const texts[] = {cluster->image,         cluster->context,      cluster->namespace,
+                           cluster->runtime_class, cluster->kvm_resource, cluster->origin};
+    struct strv *const lists[] = {&cluster->node_selector, &cluster->tolerations, &cluster->secrets,
+                                  &cluster->pull_secrets};
+    FOR_EACH (text, texts)
+        free(*text);
+    FOR_EACH (list, lists)
+        strv_free(*list);
+    *cluster = (struct cluster){0};
+}
+
 void policy_free(struct policy *policy)
 {
     audit_settings_free(&policy->audit);
@@ -78,6 +91,8 @@ void policy_free(struct policy *policy)
     environment_free(&policy->environment);
     flow_definitions_free(&policy->flows);
     free(policy->file);
+    cluster_free(&policy->cluster);
+    strv_free(&policy->includes);
     strv_free(&policy->roles);
     strv_free(&policy->host_files);
     strv_free(&policy->key_files);

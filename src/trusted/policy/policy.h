@@ -9,6 +9,7 @@
 #pragma once
 
 #include "common/rules/api.h"
+#include "trusted/policy/cluster.h"
 #include "trusted/policy/environment.h"
 #include "trusted/policy/flow.h"
 #include "trusted/policy/service.h"
@@ -71,8 +72,10 @@ struct policy {
     bool has_ceiling;
     struct environment environment;
     struct flow_definitions flows;
+    struct cluster cluster;
 
     char *file;
+    struct strv includes;                 /* the files that were read because of an `include` */
     struct strv roles;                    /* the names of the roles in the file */
     struct strv host_files;               /* the scripts and certificates that any role names */
     struct strv key_files, key_variables; /* where any role's keys are; none may enter any sandbox */

@@ -3,6 +3,7 @@ sources = files(
   'profile.c',
   'recipe.c',
   'schema.c',
+  'schema_cluster.c',
   'schema_environment.c',
   'schema_files.c',
   'schema_flow.c',

@@ -7,6 +7,9 @@
  */
 #pragma once
 
+/* Among a project's trusted copies: the directory for the included files that lie outside it. */
+#define OUTSIDE_COPIES ".outside"
+
 #include "trusted/policy/policy.h"
 
 /* Starts with the built-in defaults for a role, and reads the ceiling if there is one. */
@@ -18,13 +21,15 @@ struct policy_source {
     const char *file;
     const struct buf *text; /* NULL to read the file */
     bool is_ceiling, is_personal;
+    const struct policy_source *includer; /* or NULL */
     /*
      * Set for a project's own policy. A path that it names in the project must not lead out of it, and
      * scripts and certificates there are "pinned": they are trusted, and copied, along with the policy.
      */
     const char *project;
-    const char *copies;  /* where the trusted copies are, or NULL to name the project's files */
-    struct strv *pinned; /* receives the pinned files, relative to the project; may be NULL */
+    const char *copies; /* where the trusted copies are, or NULL to name the project's files */
+    struct strv
+        *pinned; /* receives the pinned files, relative to the project if they are in it; may be NULL */
 };
 
 int policy_read(struct policy *policy, const struct policy_source *source);

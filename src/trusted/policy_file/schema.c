@@ -144,6 +144,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
 {
     static const struct field fields[] = {
         {"version", read_version, 0, true},
+        {"include", read_includes, 0, false},
         {"models", read_model_definitions, 0, false},
         {"defaults", read_defaults, 0, false},
         {"roles", read_roles, 0, false},
@@ -153,6 +154,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
         {"services", read_services, 0, false},
         {"targets", read_targets, offsetof(struct policy, role), false},
         {"flows", read_flows, offsetof(struct policy, flows), false},
+        {"cluster", read_cluster, offsetof(struct policy, cluster), false},
     };
     AUTO_DOCUMENT struct document document = {.context = &(struct policy_reader){policy, source}};
     const struct buf *text = source->text;
@@ -164,7 +166,7 @@ int policy_read(struct policy *policy, const struct policy_source *source)
     FOR_EACH (key, project_keys)
         if (source->is_personal && node_member(document.root, *key))
             return node_fail(node_member(document.root, *key), "'%s' belongs in a project's policy", *key);
-    if (!source->is_ceiling && !source->is_personal)
+    if (!source->is_ceiling && !source->is_personal && !source->includer)
         policy->file = xstrdup(source->file);
     return read_fields(document.root, fields, COUNT(fields), policy);
 }

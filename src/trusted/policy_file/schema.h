@@ -73,3 +73,7 @@ int finish_served_model(const struct node *value, struct model *model);
 int read_flows(const struct node *value, void *target);
 /* Reads a `struct outer_proxy`. */
 int read_outer_proxy(const struct node *value, void *target);
+/* Reads a `struct cluster`. */
+int read_cluster(const struct node *value, void *target);
+/* Reads each policy that is named into a `struct policy`. */
+int read_includes(const struct node *value, void *policy);

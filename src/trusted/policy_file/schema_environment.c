@@ -244,6 +244,8 @@ int read_environment(const struct node *value, void *target)
     if (reader_of(value)->source->is_ceiling)
         return node_fail(value,
                          "a ceiling has no environment; its role '" SETUP_ROLE "' bounds every set-up");
+    if (environment->is_set)
+        return node_fail(value, "an included policy has an environment already");
     AUTO_FREE char *place = node_location(value);
     environment->is_set = true;
     role_init(&environment->role, SETUP_ROLE);

@@ -1,9 +1,14 @@
 /* The values in a policy that name something on the host: paths, commands and keys. */
 #include "trusted/policy_file/schema.h"
 
+#include "common/base/fd.h"
 #include "common/base/path.h"
 
 #include <unistd.h>
+
+enum {
+    MAX_INCLUDES = 32
+};
 
 /*
  * Refuses a path that enters the project and then leaves it by a link. A project can change where its links
@@ -45,10 +50,10 @@ int read_path(const struct node *value, void *target)
 }
 
 /*
- * If `*path` is in the project, lists it among the files to trust, and redirects it to the trusted copy if
- * there are copies.
+ * If `*path` is in the project, or with `outside_too`, lists it among the files to trust, and redirects it to
+ * the trusted copy if there are copies.
  */
-static int pin(const struct node *value, char **path)
+static int pin(const struct node *value, char **path, bool outside_too)
 {
     const struct policy_source *source = reader_of(value)->source;
     strv_add_once(&reader_of(value)->policy->host_files, *path);
@@ -56,13 +61,14 @@ static int pin(const struct node *value, char **path)
         return 0;
     AUTO_FREE char *real = realpath(*path, NULL);
     const char *below = path_below(*path, source->project) ?: path_below(real ?: "", source->project);
-    if (!below)
+    if (!below && !outside_too)
         return 0;
     if (source->pinned)
-        strv_add_once(source->pinned, below);
+        strv_add_once(source->pinned, below ?: *path);
     if (!source->copies)
         return 0;
-    char *copy = path_join(source->copies, below);
+    char *copy =
+        below ? path_join(source->copies, below) : xformat("%s/" OUTSIDE_COPIES "%s", source->copies, *path);
     free(*path);
     *path = copy;
     if (access(copy, F_OK) == 0)
@@ -73,7 +79,55 @@ static int pin(const struct node *value, char **path)
 
 int read_pinned_path(const struct node *value, void *target)
 {
-    return read_path(value, target) < 0 ? -1 : pin(value, target);
+    return read_path(value, target) < 0 ? -1 : pin(value, target, false);
+}
+
+/* Its own relative paths start from where it lies, although its text may be that of the trusted copy. */
+static int read_include(const struct node *value, struct policy *policy)
+{
+    AUTO_FREE char *path = NULL;
+    AUTO_BUF struct buf text = {0};
+    struct stat status;
+    if (read_path(value, &path) < 0)
+        return -1;
+    AUTO_FREE char *stored = xstrdup(path);
+    struct policy_source source = *reader_of(value)->source;
+    for (const struct policy_source *above = &source; above; above = above->includer) {
+        AUTO_FREE char *one = realpath(above->file, NULL), *other = realpath(path, NULL);
+        if (one && other && streq(one, other))
+            return node_fail(value, "%s would include itself", path);
+    }
+    if (strv_contains(&policy->includes, path))
+        return 0;
+    if (policy->includes.count == MAX_INCLUDES)
+        return node_fail(value, "a policy includes at most %d files", MAX_INCLUDES);
+    strv_add(&policy->includes, path);
+    if (pin(value, &stored, true) < 0)
+        return -1;
+    AUTO_FREE char *real = realpath(stored, NULL);
+    AUTO_CLOSE int fd = real ? open_regular(AT_FDCWD, real, &status) : -1;
+    if (fd < 0 || read_all(fd, &text, DOCUMENT_MAX_BYTES) < 0) {
+        fail_errno("cannot include %s", path);
+        return node_add_location(value);
+    }
+    source.includer = reader_of(value)->source;
+    source.file = path;
+    source.text = &text;
+    return policy_read(policy, &source);
+}
+
+int read_includes(const struct node *value, void *policy)
+{
+    if (reader_of(value)->source->is_ceiling)
+        return node_fail(value, "a ceiling is one file, so that root alone decides what it says");
+    if (value->kind == NODE_SCALAR)
+        return read_include(value, policy);
+    if (value->kind != NODE_NULL && node_expect(value, NODE_LIST) < 0)
+        return -1;
+    for (size_t i = 0; i < value->count; i++)
+        if (read_include(value->children[i], policy) < 0)
+            return -1;
+    return 0;
 }
 
 /*
@@ -107,7 +161,7 @@ int read_command(const struct node *value, void *target)
         if (is_path)
             result = read_pinned_path(value->children[i], &command->items[i]);
         else if (*word == '/')
-            result = pin(value->children[i], &command->items[i]);
+            result = pin(value->children[i], &command->items[i], false);
         else
             result = check_not_from_project(value->children[i], i == 0);
         if (result < 0)

@@ -193,6 +193,9 @@ int read_flows(const struct node *value, void *target)
     if (node_expect(value, NODE_MAP) < 0)
         return -1;
     for (size_t i = 0; i < value->count; i += 2) {
+        for (size_t earlier = 0; earlier < flows->count; earlier++)
+            if (streq(flows->items[earlier].name, value->children[i]->text))
+                return node_fail(value->children[i], "an included policy has a flow of this name");
         struct flow_definition *flow = APPEND(flows->items, flows->count);
         flow->name = xstrdup(value->children[i]->text);
         for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)

@@ -135,9 +135,15 @@ int read_services(const struct node *value, void *policy)
         return -1;
     if (value->count / 2 > MAX_SERVICES)
         return node_fail(value, "a policy has at most %d services", MAX_SERVICES);
-    for (size_t i = 0; i < value->count; i += 2)
+    for (size_t i = 0; i < value->count; i += 2) {
+        const struct services *services = &((struct policy *)policy)->services;
+        if (services_find(services, value->children[i]->text))
+            return node_fail(value->children[i], "an included policy has a service of this name");
+        if (services->count == MAX_SERVICES)
+            return node_fail(value, "a policy has at most %d services", MAX_SERVICES);
         if (read_service(value->children[i], value->children[i + 1], policy) < 0)
             return -1;
+    }
     return 0;
 }
 

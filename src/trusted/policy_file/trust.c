@@ -38,22 +38,30 @@ bool trusted_file_equal(const struct trusted_file *a, const struct trusted_file 
            memcmp(a->text.data, b->text.data, a->text.length) == 0;
 }
 
+/* A name is absolute if it is that of an included file outside the project. */
+static char *place_of(const char *dir, const char *name, bool is_copy)
+{
+    return *name != '/' ? path_join(dir, name)
+           : is_copy    ? xformat("%s/" OUTSIDE_COPIES "%s", dir, name)
+                        : xstrdup(name);
+}
+
 static bool exists(const char *dir, const char *name)
 {
     struct stat status;
-    AUTO_FREE char *path = path_join(dir, name);
+    AUTO_FREE char *path = place_of(dir, name, false);
     return lstat(path, &status) == 0 || (errno != ENOENT && errno != ENOTDIR);
 }
 
 /* A hostile project's file may be a link to a secret, a FIFO, or endless. */
 static int add_file(struct trust_set *set, const char *dir, const char *name)
 {
-    AUTO_FREE char *path = path_join(dir, name);
+    AUTO_FREE char *path = place_of(dir, name, dir == set->copies);
     AUTO_FREE char *real = realpath(path, NULL);
     AUTO_FREE char *top = realpath(dir, NULL);
     if (!real || !top)
         return fail_errno("cannot read %s", path);
-    if (!path_below(real, top))
+    if (*name != '/' && !path_below(real, top))
         return fail("%s is a link that leads out of the project", path);
     struct stat status;
     AUTO_CLOSE int fd = open_regular(AT_FDCWD, real, &status);
@@ -156,7 +164,7 @@ static int write_copies(const struct trust_set *set, int dir)
     for (size_t i = 0; i < set->count; i++) {
         const struct trusted_file *file = &set->files[i];
         const char *name = path_name(file->path);
-        AUTO_FREE char *parent = path_parent(file->path);
+        AUTO_FREE char *place = place_of(".", file->path, true), *parent = path_parent(place);
         AUTO_CLOSE int inner = make_beneath(dir, parent, 0700);
         if (inner < 0 || replace_file(inner, name, file->text.data, file->text.length) < 0 ||
             fchmodat(inner, name, file->is_executable ? 0500 : 0400, 0) < 0)
@@ -194,7 +202,8 @@ int trust_accept(const struct trust_set *set, const char *state, const char *pro
 
 static int fail_untrusted(const char *project, const char *name, const char *what)
 {
-    fail("%s/%s %s", project, name, what);
+    AUTO_FREE char *path = place_of(project, name, false);
+    fail("%s %s", path, what);
     return fail_remedy("Review it with 'cordon trust', or name a policy of your own with --policy.");
 }
 

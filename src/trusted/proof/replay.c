@@ -94,6 +94,8 @@ static int find_key(const struct job *job, struct digest *key)
                               json_get_text(job->replay->target, "build"), "preparation",
                               json_text(job->replay->preparation), "paths", role_choice(role, CHOICE_PATHS));
     json_set_bytes(facts, "project", spec->project.path);
+    if (job->replay->flow && job->replay->flow->cluster) /* A tag may name another image by the next flow. */
+        json_set_text(facts, "flow", job->replay->flow->id.text);
     json_set_strv(facts, "env", &role->env);
     json_set_strv(facts, "read", &role->read);
     json_set_strv(facts, "hide", &role->hide);

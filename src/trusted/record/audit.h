@@ -20,7 +20,7 @@
 #define AUDIT_SANDBOX_FIELDS                                                                 \
     "layers layers_dropped enforced_by hidden hidden_outside scrubbed reveal private_paths " \
     "toolchain_variables base"
-#define AUDIT_END_FIELDS "outcome limit reason exit_code command_exit_code usage"
+#define AUDIT_END_FIELDS "outcome limit reason exit_code command_exit_code usage origin"
 
 #define AUDIT_FILE "audit.jsonl"
 #define TRANSCRIPT_FILE "transcript.jsonl"
@@ -90,6 +90,7 @@ struct audit_report {
     bool is_signed, has_end;
     uint64_t torn_bytes; /* at the end of a lost run's log, which have yet to be cut */
     json_t *repairs;     /* the log_cut and log_adopted events, without the chain's fields; or NULL */
+    json_t *output;      /* what the event "end" says of the kept files; or NULL */
 };
 
 #define AUTO_AUDIT_REPORT AUTO(audit_report_free)

@@ -260,3 +260,13 @@ int flow_list(const struct state *state, const char *project, json_t *flows)
     }
     return 0;
 }
+
+void flow_list_projects(const json_t *flow, struct strv *projects)
+{
+    const json_t *entries = json_object_get(flow, "projects");
+    for (size_t i = 0; i < (json_array_size(entries) ?: 1); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        strv_take(projects, json_get_bytes(entry ?: flow, entry ? "path" : "project") ?: xstrdup(""));
+        strv_add(projects, json_get_text_or_empty(entry, "label"));
+    }
+}

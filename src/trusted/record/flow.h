@@ -29,6 +29,10 @@ json_t *flow_load(const struct state *state, const struct run_id *id);
 /* Appends such records, newest first: those of one project, or with NULL, all. */
 int flow_list(const struct state *state, const char *project, json_t *flows);
 
+/* Adds the path and then the label of each project that it works on. The label is empty unless it has
+ * several. */
+void flow_list_projects(const json_t *flow, struct strv *projects);
+
 /* Takes in a line of starts.jsonl, unless the record has that run already. */
 void flow_note_start(json_t *flow, const json_t *start);
 /* Sets "not_examined", its count and "pending" from the stages, and "usage" from the shared budget. */

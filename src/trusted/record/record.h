@@ -99,6 +99,7 @@ struct record {
     struct strv command, models, services;
     struct record_inputs inputs;
     struct record_flow flow;
+    json_t *origin; /* NULL if it ran on this machine */
 
     /* Under which policy. */
     char *policy_file, *policy_digest, *terms;

@@ -263,6 +263,23 @@ static void release_vm(void *field)
     strv_free(&vm->losses);
 }
 
+static bool read_object(const json_t *object, const char *key, void *field)
+{
+    json_t *json = json_object_get(object, key);
+    *(json_t **)field = json_is_object(json) ? json_copy(json) : NULL;
+    return true;
+}
+
+static void write_object(json_t *object, const char *key, const void *field)
+{
+    json_object_set_new(object, key, json_copy(*(json_t *const *)field) ?: json_null());
+}
+
+static void release_object(void *field)
+{
+    json_decref(*(json_t **)field);
+}
+
 static void read_timestamp(const json_t *object, const char *key, struct timestamp *time)
 {
     snprintf(time->text, sizeof time->text, "%s", json_get_text_or_empty(object, key));
@@ -356,6 +373,7 @@ static const struct field_type as_base = {sizeof(struct record_base), read_base,
 static const struct field_type as_vm = {sizeof(struct record_vm), read_vm, write_vm, release_vm};
 static const struct field_type as_changes = {sizeof(struct record_changes), read_changes, write_changes,
                                              NULL};
+static const struct field_type as_object = {sizeof(json_t *), read_object, write_object, release_object};
 static const struct field_type as_audit = {sizeof(struct record_audit), read_audit, write_audit, NULL};
 
 enum presence {
@@ -428,6 +446,7 @@ static const struct field {
     FIELD(out_copied, as_text, UNLESS_EMPTY),
     FIELD(adopted, as_text, UNLESS_EMPTY),
     FIELD(checks, as_text, UNLESS_EMPTY),
+    FIELD(origin, as_object, UNLESS_EMPTY),
 };
 
 _Static_assert(COUNT(fields) <= 64, "`present` has a bit for each field");

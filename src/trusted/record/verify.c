@@ -278,13 +278,15 @@ int audit_verify(const struct record *record, const struct state *state, const s
                                     .is_signed = signer != NULL,
                                     .has_end = log_summary.end != NULL,
                                     .torn_bytes = log_summary.torn_bytes,
-                                    .repairs = TAKE(log_summary.repairs)};
+                                    .repairs = TAKE(log_summary.repairs),
+                                    .output = json_incref(json_object_get(log_summary.end, "output"))};
     return check_against_record(record, &log_summary);
 }
 
 void audit_report_free(struct audit_report *report)
 {
     json_decref(TAKE(report->repairs));
+    json_decref(TAKE(report->output));
 }
 
 char *audit_describe_repair(const json_t *repair)

@@ -6,6 +6,7 @@
 
 #include "common/base/json.h"
 #include "common/protocol/shared_budget.h"
+#include "trusted/policy/cluster.h"
 #include "trusted/record/live.h"
 #include "trusted/record/record.h"
 
@@ -28,7 +29,8 @@ char *input_path(const struct input *input);
 struct flow_context {
     struct run_id id, run; /* the flow's, and the one that it has chosen for this run, or an empty one */
     const char *stage;
-    struct input *inputs; /* if the run works on one item, that is the first */
+    const struct cluster *cluster; /* where its runs go; NULL for this machine */
+    struct input *inputs;          /* if the run works on one item, that is the first */
     size_t input_count;
     struct strv sources;    /* the stages that it reads, each of which has a directory in /in */
     struct strv incomplete; /* those of them that have unfinished runs */

@@ -12,6 +12,7 @@
 #include "common/base/process.h"
 #include "trusted/changeset/changeset.h"
 #include "trusted/policy/policy.h"
+#include "trusted/spec/delivery.h"
 #include "trusted/spec/flow_context.h"
 #include "trusted/spec/snapshot_base.h"
 #include "trusted/workspace/project.h"
@@ -41,6 +42,10 @@ struct sandbox_spec {
     bool is_policy_finished;         /* policy_finish has been called, so the agent's profile adds no model */
     bool skips_selftest_check;       /* it starts even if its role requires a selftest, and none has passed */
     const struct flow_context *flow; /* the budget, deadline and inputs that it shares with others, or NULL */
+
+    /* Where it runs. */
+    const struct cluster *cluster; /* in a pod there; NULL for this machine, or wherever its flow's runs go */
+    const struct delivery *delivery; /* unless NULL, this is that pod */
 
     /* The files that it starts with. */
     struct project project;

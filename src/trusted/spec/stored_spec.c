@@ -8,6 +8,23 @@
 
 #include <unistd.h>
 
+/* The files in the project that the policy consists of, by each name that leads to them. */
+static void set_policy_paths(struct record *record, const struct sandbox_spec *spec)
+{
+    AUTO_STRV struct strv named = {0};
+    strv_add_all(&named, &spec->policy.host_files);
+    if (spec->policy.file)
+        strv_add(&named, spec->policy.file);
+    STRV_FOR_EACH (path, &named) {
+        AUTO_FREE char *real = realpath(*path, NULL);
+        const char *names[] = {path_below(*path, spec->project.path),
+                               path_below(real ?: "", spec->project.path)};
+        FOR_EACH (name, names)
+            if (*name && **name)
+                strv_add_once(&record->policy_paths, *name);
+    }
+}
+
 int sandbox_spec_store(const struct sandbox_spec *spec, const struct amounts *limits,
                        const struct strv *private_paths, struct record *record)
 {
@@ -16,6 +33,7 @@ int sandbox_spec_store(const struct sandbox_spec *spec, const struct amounts *li
     record->isolation = (enum isolation)policy->role.choices[CHOICE_ISOLATION];
     record_set_string(&record->paths, spec->base.tree ? "neutral" : role_choice(&policy->role, CHOICE_PATHS));
     record->limits = *limits;
+    set_policy_paths(record, spec);
     strv_add_all(&record->hide, &policy->role.hide);
     strv_add_all(&record->reveal, &policy->role.reveal);
     toolchains_list_variables(&record->toolchain_variables);

@@ -4,7 +4,7 @@
  * The gate runs the agent's code in sandboxes of its own, and these must show no more than the run's did. So
  * they start from what was stored when the run began, and never from the policy as it is at review.
  *
- * The stored form is the record's fields isolation, capability, paths, limits, hide, reveal,
+ * The stored form is the record's fields isolation, capability, paths, limits, policy_paths, hide, reveal,
  * private_paths, toolchain_variables, hidden, hidden_outside and scrubbed, and terms.json (see
  * trusted/record/terms.h).
  */

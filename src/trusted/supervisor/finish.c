@@ -60,7 +60,8 @@ static void run_last_hooks(struct run *run)
 {
     struct run_control *control = &run->control;
     const struct ending ending = control->ending;
-    if (!control->console || !role_has_hooks(&run->spec->policy.role, HOOK_AFTER_RUN))
+    if ((!control->console && !run->remote.is_ordered) ||
+        !role_has_hooks(&run->spec->policy.role, HOOK_AFTER_RUN))
         return;
     run_record_set_ending(run);
     if (ending_is_natural(&ending))
@@ -77,6 +78,8 @@ static void run_last_hooks(struct run *run)
 /* Returns {file: {bytes, kept, digest}} for the log, or NULL if the run never had any output. */
 static json_t *seal_output(struct run *run)
 {
+    if (run->spec->cluster)
+        return run->remote.output;
     json_t *output = run->control.console ? console_seal_output(&run->console) : NULL;
     json_t *transcript = gateway_seal_transcript(&run->gateway);
     if (transcript)

@@ -39,13 +39,14 @@ static int start_container(struct run *run)
     struct container_spec container = {
         .layout = &run->mount_plan.layout,
         .stage = stage,
-        .gitconfig = run->user_git.settings.data,
+        .gitconfig = run->spec->delivery ? run->spec->delivery->git_settings : run->user_git.settings.data,
         .notes = &run->notes,
         .listen = run->sandbox.listens_for_proxy,
         .ports = &role->ports,
         .has_inputs = run->sandbox.has_inputs,
         .is_copy = role->choices[CHOICE_WORKSPACE] == WORKSPACE_COPY,
-        .has_earlier_changes = run->spec->from != NULL,
+        .has_earlier_changes =
+            run->spec->from || (run->spec->delivery && run->spec->delivery->has_earlier_changes),
         .cgroup = cgroup_clone_target(&run->sandbox.cgroup),
         .max_temporary = beyond(MIN(run->limits.of[LIMIT_MEMORY], run->limits.of[LIMIT_DISK]), SPARE_BYTES),
         .max_tasks = beyond(run->sandbox.host_limits.of[LIMIT_PROCESSES], SPARE_TASKS),
@@ -70,7 +71,7 @@ static int make_cgroups(struct run *run)
     return 0;
 }
 
-static int hand_over_views(struct run *run)
+int run_prepare_views(struct run *run)
 {
     return prepare_views(
         &(struct view_setup){.sandbox = &run->sandbox,
@@ -106,7 +107,7 @@ static int start_sandbox(struct run *run)
     meter_start(&run->meter, &sandbox->host_limits, &sandbox->cgroup, run->record.dir);
     run->meter.self_reported = sandbox->backend->self_reported_limits;
     error_restore(&refusal);
-    if (result < 0 || hand_over_views(run) < 0)
+    if (result < 0 || run_prepare_views(run) < 0)
         return -1;
     run->progress.started_at =
         clock_now(); /* Copying the project is cordon's work, and counts against no limit. */
@@ -162,17 +163,23 @@ static int start_sync_watcher(struct run *run)
                                                              .own_session = true});
 }
 
-int run_launch(struct run *run)
+int run_await_start(struct run *run)
 {
-    struct job_settings *settings = &run->job.settings;
-    settings->umask = umask(022);
+    run->job.settings.umask = umask(022);
     /* This opens every live note, and a supervisor that opens its own loses its lock. So it comes first. */
     finalize_sweep(&run->state, FINALIZE_IN_PASSING);
     if (audit_prepare(&run->control.audit, &run->spec->policy.audit) < 0 || wait_until_allowed(run) < 0)
         return -1;
     if (run->record.is_filled)
         run_record_set_start_time(run);
-    if (start_sandbox(run) < 0 || console_open(&run->console, settings, run->sandbox.container.owner) < 0)
+    return 0;
+}
+
+int run_launch(struct run *run)
+{
+    struct job_settings *settings = &run->job.settings;
+    if (run_await_start(run) < 0 || start_sandbox(run) < 0 ||
+        console_open(&run->console, settings, run->sandbox.container.owner) < 0)
         return -1;
     run->control.console = &run->console;
     console_keep_output(&run->console, run->record.dir, run->limits.of[LIMIT_OUTPUT]);

@@ -83,8 +83,7 @@ static void on_owner_gone(struct run *run)
     run_log(&run->control, "orphaned", json_pack("{s:i}", "owner", run->spec->owner.pid));
 }
 
-/* `cordon ps` reads this, and so does the recovery of a run whose supervisor died. */
-static void publish_usage(const struct run *run)
+void run_publish_usage(const struct run *run)
 {
     struct note_progress progress = {.audit = run->control.audit.head};
     _Static_assert(sizeof progress.usage >= sizeof run->meter.usage, "the note has room for every limit");
@@ -170,7 +169,7 @@ static void measure(struct loop *loop)
 
     if (now - loop->published_at >= TICK) {
         loop->published_at = now;
-        publish_usage(run);
+        run_publish_usage(run);
         run_check_kill_switch(&run->control); /* from another PID namespace, a kill is only a request */
     }
 }

@@ -5,6 +5,8 @@ sources = files(
   'launch.c',
   'loop.c',
   'plan.c',
+  'pod_frames.c',
+  'remote_run.c',
   'run.c',
   'run_hooks.c',
   'run_record.c',

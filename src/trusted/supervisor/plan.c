@@ -59,6 +59,8 @@ static int plan_environment(struct run *run)
     user_git_take(&run->user_git, env, &run->notes);
     run->sandbox.dropped_git_settings = &run->user_git.dropped;
     flow_context_set_variables(run->spec->flow, env);
+    if (run->spec->delivery)
+        strv_set_variables(env, &run->spec->delivery->variables);
     return routes_check_leaks(&run->gateway.routes, env, &run->spec->command);
 }
 
@@ -134,8 +136,9 @@ static void plan_job(struct run *run)
 {
     const struct sandbox_spec *spec = run->spec;
     run->principal = xformat("spiffe://cordon/%s/%s", spec->policy.role.name, run->record.id.text);
-    run->briefing =
-        briefing_write(spec, run->mount_plan.layout.workspace, run->principal, &run->limits, &run->inputs);
+    run->briefing = spec->delivery ? spec->delivery->briefing
+                                   : briefing_write(spec, run->mount_plan.layout.workspace, run->principal,
+                                                    &run->limits, &run->inputs);
     run->job.settings.kind = spec->command.count ? JOB_KIND_PROGRAM : JOB_KIND_IDLE;
     strv_add_all(&run->job.argv, &spec->command);
     strv_take(&run->job.directory, path_join(run->mount_plan.layout.workspace, spec->project.subdirectory));
@@ -154,7 +157,7 @@ static bool takes_grants(const struct sandbox_spec *spec)
     bool is_air_gap = role->models.count && !role->network.count;
     STRV_FOR_EACH (name, &role->models)
         is_air_gap &= policy_model(&spec->policy, *name)->service != NULL;
-    return spec->takes_grants && !is_air_gap;
+    return spec->takes_grants && !is_air_gap && !spec->cluster;
 }
 
 /* Its ways out, its mounts, and what its tier needs. */
@@ -164,6 +167,7 @@ static int plan_sandbox(struct run *run)
     struct routes *routes = &run->gateway.routes;
     struct sandbox *sandbox = &run->sandbox;
     *routes = (struct routes){.expects_grants = takes_grants(spec) && run->profile.name,
+                              .is_elsewhere = spec->cluster != NULL,
                               .limits = &run->limits,
                               .downloads = spec->downloads,
                               .flow = spec->flow};
@@ -171,7 +175,8 @@ static int plan_sandbox(struct run *run)
                                           .project = spec->project.path,
                                           .state = run->state.path,
                                           .base = &spec->base,
-                                          .hidden_paths = &spec->hidden_paths};
+                                          .hidden_paths = &spec->hidden_paths,
+                                          .delivery = spec->delivery};
     if (routes_prepare(routes, &spec->policy, &run->job.env) < 0)
         return agent_advice_on_login(&run->profile, routes->keyless_model);
 
@@ -216,11 +221,14 @@ int run_plan(struct run *run)
     /* The process supervises only this run, so its own environment can be changed. */
     toolchains_adopt_variables(&spec->toolchain_variables);
     AUTO_FREE char *state = state_locate();
-    if (!state || container_check_host() < 0 || project_check(&spec->project, state) < 0 ||
-        state_open(&run->state) < 0 || halt_check(&run->state) < 0 || finish_policy(run) < 0)
+    if (!state || (!spec->cluster && container_check_host() < 0) ||
+        project_check(&spec->project, state) < 0 || state_open(&run->state) < 0 ||
+        halt_check(&run->state) < 0 || finish_policy(run) < 0)
         return -1;
     bool needs_selftest = role->choices[CHOICE_SELFTEST] == SELFTEST_REQUIRED && !spec->skips_selftest_check;
-    run->tested_policy = needs_selftest ? policy_to_json(&spec->policy) : NULL;
+    if (spec->cluster) /* and the pod runs its own selftest */
+        role_choose(&spec->policy.role, CHOICE_PATHS, "neutral", "--on");
+    run->tested_policy = needs_selftest && !spec->cluster ? policy_to_json(&spec->policy) : NULL;
     if (spec->from && earlier_run_open(&run->earlier, spec, &run->state) < 0)
         return fail_context("--from");
 
@@ -229,7 +237,7 @@ int run_plan(struct run *run)
                     role->name);
 
     /* Only now is the tier certain, since --from may have raised it. */
-    run->sandbox.backend = backend_for_role(role);
+    run->sandbox.backend = spec->cluster ? &remote_backend : backend_for_role(role);
     if (run->sandbox.backend->check_host(role) < 0 || check_hooks(&role->hooks) < 0 ||
         inputs_plan(&run->inputs, spec, &run->state) < 0)
         return -1;

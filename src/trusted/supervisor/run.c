@@ -37,6 +37,8 @@ static struct run *new_run(struct sandbox_spec *spec)
     /* Static, because a pump that is stuck in a write may use it until the process exits. */
     static struct run run;
     struct run_control *control = &run.control;
+    if (spec->flow && !spec->cluster)
+        spec->cluster = spec->flow->cluster;
     run = (struct run){
         .spec = spec,
         .state = STATE_CLOSED,
@@ -69,7 +71,9 @@ static struct run *new_run(struct sandbox_spec *spec)
                       .project = spec->project.path,
                       .proxy_channel = &run.gateway.channel,
                       .live_rules = &run.gateway.live_rules,
-                      .run_deadline = &run.job.settings.deadline},
+                      .run_deadline = &run.job.settings.deadline,
+                      .home = spec->delivery ? &spec->delivery->channel : NULL},
+        .remote = {CLUSTER_JOB_NONE, KUBECTL_NONE, WIRE_CLOSED, .bundle = -1},
         .job.settings.deadline = flow_context_deadline(spec->flow),
         .services = {.control = control},
         .socket = {.approvals = &run.approvals,
@@ -182,7 +186,9 @@ int run_execute(struct sandbox_spec *spec, struct run_result *result)
     if (spec->detach ? detach(run) < 0 : spec->has_screen && detach_and_attach(run) < 0)
         return -1;
     control->signals = console_take_signals();
-    if (control->signals < 0 || run_launch(run) < 0)
+    if (control->signals >= 0 && spec->cluster)
+        run_remotely(run);
+    else if (control->signals < 0 || run_launch(run) < 0)
         run_end(control, OUTCOME_ERROR, STATUS_ERROR);
     else
         run_supervise(run);

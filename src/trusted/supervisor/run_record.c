@@ -19,23 +19,6 @@ void run_record_set_start_time(struct run *run)
     run->record.started_ns = now;
 }
 
-/* The files in the project that the policy consists of, by each name that leads to them. */
-static void set_policy_paths(struct record *record, const struct sandbox_spec *spec)
-{
-    AUTO_STRV struct strv named = {0};
-    strv_add_all(&named, &spec->policy.host_files);
-    if (spec->policy.file)
-        strv_add(&named, spec->policy.file);
-    STRV_FOR_EACH (path, &named) {
-        AUTO_FREE char *real = realpath(*path, NULL);
-        const char *names[] = {path_below(*path, spec->project.path),
-                               path_below(real ?: "", spec->project.path)};
-        FOR_EACH (name, names)
-            if (*name && **name)
-                strv_add_once(&record->policy_paths, *name);
-    }
-}
-
 /* A model that a service provides is inside the sandbox, so the proxy neither sees nor limits its use. */
 static void mark_unmetered(struct run *run)
 {
@@ -98,7 +81,11 @@ static void begin_record(struct run *run, const json_t *policy)
         strv_add(&record->services, service->name);
     run->sandbox.backend->describe_layers(&run->sandbox, record);
     set_related_runs(run);
-    set_policy_paths(record, spec);
+    if (spec->cluster)
+        record->origin =
+            json_pack("{s:s, s:o, s:o, s:s, s:n, s:n}", "kind", "kubernetes", "context",
+                      json_text(spec->cluster->context), "namespace", json_text(spec->cluster->namespace),
+                      "image", spec->cluster->image, "pod", "node");
     mark_unmetered(run);
 }
 

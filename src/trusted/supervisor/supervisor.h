@@ -6,11 +6,18 @@
  *   launch.c   start the sandbox, write the record, hide the secrets, hand over the command
  *   loop.c     one poll loop, until the command ends or something ends it
  *   finish.c   with everything inside dead, make the changeset and the final record
+ *
+ * For a run on a cluster, remote_run.c takes the place of the middle two. Its pod has a supervisor that does
+ * those.
  */
 #pragma once
 
 #include "trusted/agent_home/agent_home.h"
 #include "trusted/backend/backend.h"
+#include "trusted/cluster/job.h"
+#include "trusted/cluster/lease.h"
+#include "trusted/cluster/parcels.h"
+#include "trusted/cluster/wire.h"
 #include "trusted/exec/run_socket.h"
 #include "trusted/gateway/gateway.h"
 #include "trusted/mounts/prepare_views.h"
@@ -29,6 +36,23 @@ struct progress {
     uint64_t foreign_calls;   /* how many came from programs for another architecture */
     char foreign_program[32]; /* the first one's name */
     uint32_t foreign_thread;  /* the last one's id */
+};
+
+/* A run whose sandbox is in a pod. */
+struct remote {
+    struct cluster_job job;
+    struct kubectl connection;
+    struct wire wire;
+    struct lessor lessor;
+    struct parcel parcels[PARCEL_KINDS];
+    int verdicts[2];   /* the approvals' end, and the loop's */
+    int bundle;        /* what has arrived of it, or -1 */
+    struct buf log;    /* the start of a line of the pod's audit log */
+    uint64_t logged;   /* the last of its events that was taken */
+    uint64_t received; /* the bytes of its output and its bundle */
+    bool is_greeted, is_ordered,
+        is_over;    /* the last: its bundle is whole, or it has said that none will come */
+    json_t *output; /* for the event "end" */
 };
 
 struct run {
@@ -61,6 +85,7 @@ struct run {
     struct run_socket socket;
     struct exec_relay exec_relay;
     struct process sync_watcher;
+    struct remote remote;
 };
 
 /* The stages. */
@@ -71,6 +96,18 @@ void run_finish(struct run *run, struct run_result *result);
 
 /* plan.c: a VM is checked again once it has booted, since only then is its accelerator certain. */
 int run_check_selftest(const struct run *run);
+/* launch.c: makes the live note, and waits for the run's turn and for its hooks. */
+int run_await_start(struct run *run);
+/* launch.c: fills the stage, and hands each view to the container if there is one. */
+int run_prepare_views(struct run *run);
+/* remote_run.c: does in a pod what run_launch and run_supervise do here. */
+void run_remotely(struct run *run);
+/* pod_frames.c: acts on one frame from the pod. */
+int run_take_frame(struct run *run, const struct wire_frame *frame);
+/* pod_frames.c: checks the bundle that has arrived, and makes it the run's. */
+int run_take_bundle(struct run *run);
+/* loop.c: `cordon ps` reads this, and so does the recovery of a run whose supervisor died. */
+void run_publish_usage(const struct run *run);
 /* launch.c: hands the services and the command to a sandbox that is not booting. */
 int run_start_job(struct run *run);
 /* loop.c: takes in all that is known of the limits by now, and ends the run if it has reached one. */

@@ -202,8 +202,8 @@ static bool is_part_of_stage(const char *name)
     static const char *const names[] = {STAGE_UPPER,  STAGE_WORK,  STAGE_IN,       STAGE_SOCKET,
                                         STAGE_GIT,    STAGE_BASE,  STAGE_GIT_BASE, STAGE_SYSTEM,
                                         STAGE_PAUSED, "inventory", "current"};
-    static const char *const prefixes[] = {STAGE_VM,         STAGE_BASELINE, STAGE_MASK_PREFIX,
-                                           STAGE_CHECKPOINT, STAGE_SYNC,     APPROVAL_PREFIX};
+    static const char *const prefixes[] = {STAGE_VM,   STAGE_BASELINE, STAGE_MASK_PREFIX, STAGE_CHECKPOINT,
+                                           STAGE_SYNC, STAGE_PARCEL,   APPROVAL_PREFIX};
     FOR_EACH (one, names)
         if (streq(name, *one))
             return true;

@@ -28,6 +28,7 @@
 #define STAGE_BASELINE "baseline" /* see trusted/workspace/copy.h */
 #define STAGE_UNFINISHED_BASELINE STAGE_BASELINE ".part"
 #define STAGE_SOCKET "exec.socket"
+#define STAGE_PARCEL "parcel" /* the prefix of what is being packed or unpacked */
 #define STAGE_MASK_PREFIX "mask-"
 
 /* The parts of a snapshot; see trusted/snapshot/layer.h. */

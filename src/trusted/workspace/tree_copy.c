@@ -54,7 +54,7 @@ static int copy_opened(struct tree_copy *copy, const struct level *level, const 
                        const struct stat *status)
 {
     bool is_directory = S_ISDIR(status->st_mode), is_exact = copy->use <= TREE_LAYER;
-    mode_t mode = status->st_mode & 0777;
+    mode_t mode = (status->st_mode & 0777) | (copy->use != TREE_TO_PACK ? 0U : is_directory ? 0700U : 0400U);
     mode_t default_mode = is_directory || (copy->use == TREE_FOR_ROLE && (mode & 0100)) ? 0777 : 0666;
     AUTO_ACCESS struct access access = access_force(level->from, name, status);
     struct stat opened;

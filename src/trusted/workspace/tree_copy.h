@@ -7,7 +7,8 @@
 
 enum tree_use {
     TREE_EXACT_COPY, /* an exact copy, for a run that continues the same work */
-    TREE_LAYER,      /* the same, with its whiteouts */
+    TREE_TO_PACK,    /* the same, but its owner can read all of it */
+    TREE_LAYER,      /* an exact copy, with its whiteouts */
     TREE_FOR_ROLE,   /* no links, which could trick the receiving role into reading its own files */
     TREE_FOR_HOST,   /* no links, no executable bits, and no git directories, whose settings run programs */
 };

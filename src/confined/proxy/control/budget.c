@@ -12,16 +12,6 @@ static size_t open_reservations;
 /* The proxies of a flow's other runs cannot wake this one, so it polls the shared budget. */
 #define FLOW_POLL_INTERVAL (20 * MILLISECOND)
 
-static struct amount sum(struct amount a, struct amount b)
-{
-    return (struct amount){a.tokens + b.tokens, a.cost + b.cost};
-}
-
-static struct amount difference(struct amount a, struct amount b)
-{
-    return (struct amount){a.tokens - MIN(a.tokens, b.tokens), a.cost - MIN(a.cost, b.cost)};
-}
-
 static uint64_t part(struct amount amount, enum limit limit)
 {
     return limit == LIMIT_COST ? amount.cost : amount.tokens;
@@ -29,14 +19,14 @@ static uint64_t part(struct amount amount, enum limit limit)
 
 static struct amount own_room(bool with_reserved)
 {
-    return difference((struct amount){config.limits.of[LIMIT_TOKENS], config.limits.of[LIMIT_COST]},
-                      with_reserved ? sum(spent, reserved) : spent);
+    return amount_difference((struct amount){config.limits.of[LIMIT_TOKENS], config.limits.of[LIMIT_COST]},
+                             with_reserved ? amount_sum(spent, reserved) : spent);
 }
 
 static struct amount flow_room(bool with_reserved)
 {
-    return config.shared_budget ? difference(config.shared_budget->limits,
-                                             shared_budget_total(config.shared_budget, with_reserved))
+    return config.shared_budget ? amount_difference(config.shared_budget->limits,
+                                                    shared_budget_total(config.shared_budget, with_reserved))
                                 : (struct amount){UNLIMITED, UNLIMITED};
 }
 
@@ -50,8 +40,8 @@ static struct amount room(bool with_reserved)
 static enum limit flow_exceeded_limit(bool with_reserved)
 {
     struct amount excess = config.shared_budget
-                               ? difference(shared_budget_total(config.shared_budget, with_reserved),
-                                            config.shared_budget->limits)
+                               ? amount_difference(shared_budget_total(config.shared_budget, with_reserved),
+                                                   config.shared_budget->limits)
                                : (struct amount){0};
     return excess.tokens ? LIMIT_TOKENS : excess.cost ? LIMIT_COST : LIMIT_COUNT;
 }
@@ -84,7 +74,8 @@ static void publish(void)
     gauges->tokens = spent.tokens;
     gauges->cost = spent.cost;
     if (config.budget_slot) {
-        budget_slot_set(config.budget_slot, sum(inherited, spent), sum(inherited, sum(spent, reserved)));
+        budget_slot_set(config.budget_slot, amount_sum(inherited, spent),
+                        amount_sum(inherited, amount_sum(spent, reserved)));
         config.budget_slot->has_unpriced |= gauges->has_unpriced != 0;
     }
 }
@@ -154,10 +145,13 @@ static enum progress refuse(const struct reservation *reservation, uint64_t outp
     return budget_reach_limit(limit, detail);
 }
 
-static enum progress wait_for_others(struct task *task)
+static enum progress wait_for_others(struct task *task, struct amount needed)
 {
     task->awaited |= WAKE_ON_BUDGET;
     if (config.shared_budget) {
+        struct amount left = room(false), own = amount_sum(inherited, spent);
+        config.shared_budget->wanted_cost = own.cost + MIN(reserved.cost + needed.cost, left.cost);
+        config.shared_budget->wanted_tokens = own.tokens + MIN(reserved.tokens + needed.tokens, left.tokens);
         account_gauges()->active_at = clock_now();
         task_is_past(task, clock_now() + FLOW_POLL_INTERVAL);
     }
@@ -167,13 +161,13 @@ static enum progress wait_for_others(struct task *task)
 /* Publishes first and checks afterwards, since another run of the flow may reserve the same room at once. */
 static enum progress open_reservation(struct reservation *reservation, struct task *task)
 {
-    reserved = sum(reserved, reservation->reserved);
+    reserved = amount_sum(reserved, reservation->reserved);
     account_gauges()->has_unpriced |= !reservation->price.is_known;
     publish();
     if (flow_exceeded_limit(true) != LIMIT_COUNT) {
-        reserved = difference(reserved, reservation->reserved);
+        reserved = amount_difference(reserved, reservation->reserved);
         publish();
-        return wait_for_others(task);
+        return wait_for_others(task, reservation->reserved);
     }
     reservation->is_open = true;
     open_reservations++;
@@ -201,8 +195,10 @@ enum progress budget_reserve(struct reservation *reservation, struct task *task)
      * Others' reservations mostly come back unspent, so wait for them. Lowering the cap now would cut the
      * reply short for nothing.
      */
-    if (limit != LIMIT_COUNT && (open_reservations || part(unreserved, limit) != part(left, limit)))
-        return wait_for_others(task);
+    if (limit != LIMIT_COUNT && (open_reservations || part(unreserved, limit) != part(left, limit))) {
+        struct usage usage = worst_case(reservation, wanted);
+        return wait_for_others(task, amount_of(reservation, &usage));
+    }
     reservation->lacked_room = limit != LIMIT_COUNT;
     if (reservation->lacked_room) {
         cap = most_that_fits(reservation, least, wanted, left);
@@ -221,7 +217,7 @@ void budget_settle(struct reservation *reservation, const struct usage *usage)
 {
     struct amount charge = amount_of(reservation, usage);
     if (reservation->is_open) {
-        reserved = difference(reserved, reservation->reserved);
+        reserved = amount_difference(reserved, reservation->reserved);
         open_reservations--;
     }
     reservation->is_open = false;

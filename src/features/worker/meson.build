@@ -1,0 +1,1 @@
+sources = files('pod_run.c', 'wait.c', 'worker.c')

@@ -1,0 +1,223 @@
+#include "trusted/finalize/bundle.h"
+
+#include "common/base/dir.h"
+#include "common/base/error.h"
+#include "common/base/fd.h"
+#include "common/base/json.h"
+#include "common/base/path.h"
+#include "common/confine/privilege.h"
+#include "trusted/git_state/git_state.h"
+#include "trusted/helpers/archive.h"
+#include "trusted/workspace/stage.h"
+#include "trusted/workspace/tree_copy.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <sys/param.h>
+
+#define HEADER_FILE "bundle.json"
+#define DIRECTORY STAGE_PARCEL "-bundle"
+/* These are read whole. */
+#define MAX_RECORD_BYTES ((off_t)64 << 20)
+#define MAX_LIST_BYTES ((off_t)512 << 20)
+
+static const char *const files[] = {RECORD_FILE,        AUDIT_FILE,        TRANSCRIPT_FILE, "terminal",
+                                    "stdout",           "stderr",          "exec-*.*",      "service-*.log",
+                                    CHANGESET_MANIFEST, CHANGESET_DATA "*"};
+static const char *const directories[] = {STAGE_OUT, KEPT_GIT_STATE, STAGE_HOME};
+
+static bool is_among(const char *name, const char *const *patterns, size_t count)
+{
+    while (count > 0 && fnmatch(patterns[count - 1], name, 0) != 0)
+        count--;
+    return count > 0;
+}
+
+/* Root's files are packed and unpacked by the user that its sandboxes have. */
+static int find_owner(uid_t *owner)
+{
+    *owner = (uid_t)-1;
+    return geteuid() == 0 ? privilege_spare_id(HOST_ID_SANDBOX, owner) : 0;
+}
+
+static int gather(const struct record *record, bool with_home, int top, uid_t owner)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_FREE char *path = path_join("runs", record->id.text);
+    AUTO_FREE char *header = xformat("{\"format\":1,\"run\":\"%s\"}\n", record->id.text);
+    AUTO_CLOSE int to = make_owned(top, path, owner);
+    if (to < 0 || create_file(top, HEADER_FILE, 0444, header, strlen(header)) < 0 ||
+        fchmodat(top, HEADER_FILE, 0444, 0) < 0 || list_names(record->dir, &names) < 0)
+        return -1;
+    /* Hard links can make a copy far larger than what the run was allowed to write. */
+    uint64_t used = record->usage.of[LIMIT_DISK] == UNLIMITED ? 0 : record->usage.of[LIMIT_DISK];
+    STRV_FOR_EACH (name, &names) {
+        struct tree_copy copy = {
+            .use = TREE_TO_PACK, .owner = owner, .budget = MAX(used, record->limits.of[LIMIT_DISK])};
+        if (is_among(*name, files, COUNT(files)) && tree_copy_one(record->dir, *name, to, owner) < 0)
+            return -1;
+        if (!is_among(*name, directories, COUNT(directories) - !with_home))
+            continue;
+
+        AUTO_CLOSE int dir = make_owned(to, *name, owner);
+        int result = dir < 0 ? -1 : tree_copy(&copy, record->dir, *name, dir);
+        strv_free(&copy.left_out);
+        if (result < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int bundle_write(const struct record *record, bool with_home, int to)
+{
+    uid_t owner;
+    if (find_owner(&owner) < 0)
+        return -1;
+    AUTO_CLOSE int top =
+        remove_tree(record->dir, DIRECTORY) < 0 ? -1 : make_owned(record->dir, DIRECTORY, owner);
+    int result = top < 0 || gather(record, with_home, top, owner) < 0
+                     ? fail_errno("cannot gather the files of run %s", record->id.text)
+                     : archive_pack(top, owner, to);
+    remove_tree(record->dir, DIRECTORY);
+    return result;
+}
+
+/* All that reads a run follows links, so there must be none where it looks. */
+static int check_entries(int dir, bool may_have_directories)
+{
+    AUTO_STRV struct strv names = {0};
+    if (dir < 0 || list_names(dir, &names) < 0)
+        return fail("it holds no run");
+    STRV_FOR_EACH (name, &names) {
+        struct stat status = {0};
+        fstatat(dir, *name, &status, AT_SYMLINK_NOFOLLOW);
+        bool is_directory = may_have_directories && is_among(*name, directories, COUNT(directories));
+        if (is_directory ? !S_ISDIR(status.st_mode)
+                         : !S_ISREG(status.st_mode) || !is_among(*name, files, COUNT(files)))
+            return fail("it holds something that no run has: %s", *name);
+        if (status.st_size > (streq(*name, RECORD_FILE) ? MAX_RECORD_BYTES
+                              : has_suffix(*name, ".jsonl") && !streq(*name, TRANSCRIPT_FILE) ? MAX_LIST_BYTES
+                                                                                              : INT64_MAX))
+            return fail("its %s is too large", *name);
+        AUTO_CLOSE int inner = streq(*name, KEPT_GIT_STATE) ? open_directory(dir, *name) : -1;
+        if (inner >= 0 && check_entries(inner, false) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int open_record(struct bundle *bundle)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv names = {0};
+    struct run_id id;
+    AUTO_CLOSE int file = open_beneath(bundle->state.fd, HEADER_FILE, O_RDONLY);
+    if (file < 0 || read_all(file, &text, 4096) < 0)
+        return fail("it is not a bundle that 'cordon export' made");
+    json_auto_t *header = json_parse_object(buf_text(&text), text.length);
+    if (json_get_number(header, "format") != 1)
+        return fail("it has a format that this cordon does not know");
+    if (!run_id_parse(json_get_text_or_empty(header, "run"), &id) ||
+        list_names(bundle->state.fd, &names) < 0 || names.count != 2)
+        return fail("it holds something other than one run");
+    AUTO_FREE char *path = path_join("runs", id.text);
+    AUTO_CLOSE int dir = open_beneath(bundle->state.fd, path, O_RDONLY | O_DIRECTORY);
+    if (check_entries(dir, true) < 0)
+        return -1;
+    bundle->record.id = id;
+    bundle->record.dir = take_fd(&dir);
+    return record_reread(&bundle->record, &bundle->state);
+}
+
+/* What a capture guarantees by the way in which it is made. */
+static int check_changes(const struct changeset *set, uint64_t room)
+{
+    const struct change *leaf = NULL; /* the last that leaves no directory at its path */
+    CHANGESET_FOR_EACH (change, set) {
+        bool is_below_leaf = leaf && path_below(change->path, leaf->path);
+        if ((change > set->changes && compare_tree_order(change[-1].path, change->path) >= 0) ||
+            (is_below_leaf && change->new.type != ENTRY_NONE) || strlen(change->path) >= PATH_MAX ||
+            (!change->withheld && (change->new.type == ENTRY_SPECIAL || change->old.type == ENTRY_SPECIAL ||
+                                   (!change->new.type && !change->old.type))))
+            return fail("its changeset is malformed");
+        if (!is_below_leaf)
+            leaf = change->new.type == ENTRY_DIRECTORY ? NULL : change;
+        const struct version *const sides[] = {&change->old, &change->new};
+        FOR_EACH (side, sides) {
+            if ((*side)->size > room || (!version_has_contents(*side) && (*side)->size))
+                return fail("its changes are larger than the disk limit");
+            room -= (*side)->size;
+            if (version_has_contents(*side) && version_copy(*side, -1) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
+int bundle_open(struct bundle *bundle, int file, int run, uint64_t max_bytes, const struct signing_key *key)
+{
+    const struct record *record = &bundle->record;
+    AUTO_AUDIT_REPORT struct audit_report report = {0};
+    if (find_owner(&bundle->owner) < 0)
+        return -1;
+    bundle->state = (struct state){xstrdup("the bundle"), make_owned(run, DIRECTORY, bundle->owner)};
+    if (bundle->state.fd < 0)
+        return fail_errno("cannot write in the run's directory");
+    if (archive_unpack(&(struct destination_tree){bundle->state.fd, bundle->owner, max_bytes}, file, NULL) <
+        0)
+        return fail_remedy("%s", "");
+    if (open_record(bundle) < 0 || audit_verify(record, &bundle->state, key, &report) < 0)
+        return -1;
+    if (!record_is_over(record) || record->unfinished || !report.has_end || !*record->changeset.digest.text)
+        return fail("its run has not ended, or has no changeset");
+    bundle->output = TAKE(report.output);
+    if (changeset_load(&bundle->changes, record->dir, record->changeset.digest.text) < 0)
+        return -1;
+    return check_changes(&bundle->changes, max_bytes);
+}
+
+int bundle_take_directory(const struct bundle *bundle, const char *name, int run)
+{
+    if (remove_tree(run, name) < 0 || (renameat(bundle->record.dir, name, run, name) < 0 && errno != ENOENT))
+        return fail_errno("cannot keep the run's %s directory", name);
+    return 0;
+}
+
+static int take_file(const struct bundle *bundle, const char *name, int run, json_t *output)
+{
+    struct stat status;
+    struct digest digest;
+    unlinkat(run, name, 0);
+    AUTO_CLOSE int from = open_regular(bundle->record.dir, name, &status);
+    if (from < 0)
+        return 0;
+    AUTO_CLOSE int to = openat(run, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (to < 0 || tree_copy_contents(from, to, &status) < 0 || lseek(to, 0, SEEK_SET) < 0 ||
+        digest_of_file(to, &digest) < 0)
+        return fail_errno("cannot keep the run's %s", name);
+    json_int_t written = json_integer_value(json_object_get(json_object_get(bundle->output, name), "bytes"));
+    return json_object_set_new(output, name,
+                               json_pack("{s:I, s:I, s:s}", "bytes", MAX(written, (json_int_t)status.st_size),
+                                         "kept", (json_int_t)status.st_size, "digest", digest.text));
+}
+
+json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, int run)
+{
+    AUTO_STRV struct strv names = {0};
+    json_auto_t *output = json_object();
+    strv_split(&names, "terminal stdout stderr " TRANSCRIPT_FILE, " ");
+    STRV_FOR_EACH (service, services)
+        strv_take(&names, xformat(SERVICE_LOG_FILE, *service));
+    STRV_FOR_EACH (name, &names)
+        if (take_file(bundle, *name, run, output) < 0)
+            return NULL;
+    return TAKE(output);
+}
+
+void bundle_close(struct bundle *bundle)
+{
+    changeset_free(&bundle->changes);
+    json_decref(TAKE(bundle->output));
+    record_close(&bundle->record);
+    state_close(&bundle->state);
+}
