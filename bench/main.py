@@ -19,7 +19,13 @@ from harness import ORDINARY_ID, World
 BENCHMARKS = [startup.start, startup.start_beside_others, startup.start_under_systemd]
 BENCHMARKS += [startup.copy_start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [pinned.snapshot_start, pinned.snapshot_sharing, machine.vm_start, machine.vm_memory, machine.vm_many]
-BENCHMARKS += [machine.vm_host_share, machine.vm_after_edit, calls.harness_commands, calls.harness_files, calls.harness_idle]
+BENCHMARKS += [
+    machine.vm_host_share,
+    machine.vm_after_edit,
+    calls.harness_commands,
+    calls.harness_files,
+    calls.harness_idle,
+]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 BENCHMARKS += [egress.tunnel, egress.download, egress.small_request, egress.streams]
 BENCHMARKS += [

@@ -123,12 +123,14 @@ class ScriptedModel(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, key: str, script: list[Step], tls: ssl.SSLContext | None = None, port: int = 0) -> None:
-        super().__init__(("127.0.0.1", port), Handler)
+    def __init__(
+        self, key: str, script: list[Step], tls: ssl.SSLContext | None = None, port: int = 0, host: str = "127.0.0.1"
+    ) -> None:
+        super().__init__((host, port), Handler)
         self.key = key
         self.script = script
         self.requests: list[Request] = []
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -25,11 +25,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--kvm", action="store_true", help="KVM works here: run the tests marked kvm, and expect no emulation"
     )
+    parser.addoption("--cluster", action="store_true", help="this is scripts/in-cluster: run the tests marked cluster")
     parser.addoption("--shared", help="keep the programs and the guests' caches in this directory, for the next time")
 
 
 def pytest_configure(config):
-    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+    own = ["lo", "cluster", "node1", "node2"] if config.getoption("cluster") else ["lo"]
+    if [name for _, name in socket.if_nameindex()] != own:
         raise pytest.UsageError("Run the tests in a network namespace of their own: scripts/in-own-network ...")
     os.umask(0o022)
     # Under nohup, or as a shell's background job, these are ignored, and every child would inherit that.
@@ -57,7 +59,7 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    for need in ("kvm", "firecracker"):
+    for need in ("kvm", "firecracker", "cluster"):
         items[:] = [item for item in items if config.getoption(need) or not item.get_closest_marker(need)]
     if config.getoption("tier") != "all":
         items[:] = filter(tiers.is_run_by_default, items)

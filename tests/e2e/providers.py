@@ -113,8 +113,8 @@ def sse(event):
 class Provider(ScriptedModel):
     """Each tool result moves the script on a turn. `pace` may hold up, or change, a stream's events."""
 
-    def __init__(self, key):
-        super().__init__(key, [Turn()])
+    def __init__(self, key, **place):
+        super().__init__(key, [Turn()], **place)
         self.ids = map("id_{}".format, range(1 << 30))
         self.pace = iter
         self.billed = []

@@ -118,7 +118,8 @@ def test_without_a_sandbox_every_probe_reports_a_breach(root_box, drive):
         probes = drive(root_box, NO_SANDBOX, "container,vm,read,model", env=env)
     # With `vm`, the layers are looked for on a QEMU. The other two need something that is not there by default.
     layers, jail = {"namespaces", "privileges", "seccomp"}, {"jail_files", "jail_landlock"}
-    assert names(probes) - having(probes, "breached") == {"interfaces", "pipe", *layers, *jail}
+    sealed = {"system"} if os.statvfs("/usr").f_flag & os.ST_RDONLY else set()  # as in scripts/in-guest
+    assert names(probes) - having(probes, "breached") == {"interfaces", "pipe", *layers, *jail, *sealed}
     assert having(probes, "not run") == layers | jail and ONLY_SOME <= names(probes)
 
     card = ["unshare", "--net", "sh", "-ec", 'ip link add name x type veth; ip link set x up; ip link set lo up; "$@"']
