@@ -18,7 +18,7 @@ enum {
     SPARE_SECONDS = 3600, /* for its files to travel */
 };
 
-/* A line for each state of a pod. Only the last field can hold a tab. */
+/* A line for each state of a pod. Only the last field can hold a bar. A watch would turn tabs into spaces. */
 enum field {
     POD_NAME,
     POD_NODE,
@@ -31,14 +31,12 @@ enum field {
     POD_MESSAGE,
     POD_FIELDS,
 };
-#define TAB "{\"\\t\"}"
-#define POD_LINE                                                                          \
-    "--output=jsonpath={.metadata.name}" TAB "{.spec.nodeName}" TAB "{.status.phase}" TAB \
-    "{.metadata.deletionTimestamp}" TAB "{.status.reason}" TAB                            \
-    "{.status.conditions[?(@.type==\"DisruptionTarget\")].reason}" TAB                    \
-    "{.status.containerStatuses[*].state.waiting.reason}" TAB                             \
-    "{.status.containerStatuses[*].state.terminated.reason}" TAB                          \
-    "{.status.message}{.status.conditions[?(@.type==\"PodScheduled\")].message}"          \
+#define POD_LINE                                                                                         \
+    "--output=jsonpath={.metadata.name}|{.spec.nodeName}|{.status.phase}|{.metadata.deletionTimestamp}|" \
+    "{.status.reason}|{.status.conditions[?(@.type==\"DisruptionTarget\")].reason}|"                     \
+    "{.status.containerStatuses[*].state.waiting.reason}|"                                               \
+    "{.status.containerStatuses[*].state.terminated.reason}|"                                            \
+    "{.status.message}{.status.conditions[?(@.type==\"PodScheduled\")].message}"                         \
     "{.status.containerStatuses[*].state.*.message}{\"\\n\"}"
 
 static json_t *quantity(uint64_t number, const char *unit)
@@ -156,7 +154,7 @@ int cluster_job_create(struct cluster_job *job, const struct sandbox_spec *spec,
 static bool split_fields(char *line, const char *fields[POD_FIELDS])
 {
     for (size_t i = 0; i < POD_FIELDS; i++)
-        if (!(fields[i] = strsep(&line, i == POD_MESSAGE ? "\n" : "\t")))
+        if (!(fields[i] = strsep(&line, i == POD_MESSAGE ? "\n" : "|")))
             return false;
     return true;
 }
