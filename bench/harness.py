@@ -29,6 +29,12 @@ class Result:
     def missed(self) -> bool:
         return self.target is not None and self.value > self.target
 
+    def show(self, user: str) -> None:
+        target = "" if self.target is None else f"target {self.target:g}{self.unit}"
+        value = f"{self.value:.2f}{self.unit}"
+        line = f"{self.name:42} {user:5} {self.figure:24} {value:>10}  {target}"
+        print(line + ("  MISSED" if self.missed else ""), flush=True)
+
 
 class World:
     """A copy of the programs, a home and a state directory, owned by the user who is measured."""

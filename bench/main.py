@@ -19,13 +19,8 @@ from harness import ORDINARY_ID, World
 BENCHMARKS = [startup.start, startup.start_beside_others, startup.start_under_systemd]
 BENCHMARKS += [startup.copy_start, startup.large_project, startup.build, startup.memory]
 BENCHMARKS += [pinned.snapshot_start, pinned.snapshot_sharing, machine.vm_start, machine.vm_memory, machine.vm_many]
-BENCHMARKS += [
-    machine.vm_host_share,
-    machine.vm_after_edit,
-    calls.harness_commands,
-    calls.harness_files,
-    calls.harness_idle,
-]
+BENCHMARKS += [machine.vm_host_share, machine.vm_after_edit]
+BENCHMARKS += [calls.harness_commands, calls.harness_files, calls.harness_idle]
 BENCHMARKS += [bounds.kill_switch, bounds.history, bounds.overshoot]
 BENCHMARKS += [egress.tunnel, egress.download, egress.small_request, egress.streams]
 BENCHMARKS += [
@@ -52,10 +47,7 @@ def main(build: Path, only: list[str]) -> int:
             for world in worlds if not only or benchmark.__name__ in only else []:
                 for result in benchmark(world):
                     missed += result.missed
-                    target = "" if result.target is None else f"target {result.target:g}{result.unit}"
-                    value = f"{result.value:.2f}{result.unit}"
-                    line = f"{result.name:42} {world.label:5} {result.figure:24} {value:>10}  {target}"
-                    print(line + ("  MISSED" if result.missed else ""), flush=True)
+                    result.show(world.label)
     return 1 if missed else 0
 
 

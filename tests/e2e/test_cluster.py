@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.container_only]
 
 TOP = Path(__file__).parents[2]
 SERVER = "192.0.2.254"  # this machine, to the pods
-PATIENCE = 180
+PATIENCE = 50
 FOREVER = "echo begun >made; echo ready; while :; do sleep 1; done # canary-of-the-cluster"
 ON = ("--on", "kubernetes")
 
@@ -126,14 +126,14 @@ def test_changes_and_results_come_back_to_the_gate_and_secrets_stay(home):
     home.write("doomed/file", "old\n")
     home.write("notes/private", "canary-secret-of-the-role\n")
     home.commit()
-    first = """test ! -e .env; test ! -e notes/private; ! git show HEAD:.env | grep canary; test -z "$(git status -s)"
+    first = """test ! -e .env; test ! -e notes/private; test -z "$(git show HEAD:.env HEAD:notes/private | grep canary)"; test -z "$(git status -s)"
         echo more >>README; rm -r doomed; ln -s README link; git commit -qam one; echo a >/out/a; echo kept >~/state; echo said"""
     stages = {
         "first": stage(["sh", "-ec", first], "default"),
         "second": stage(
             ["sh", "-ec", "cat ~/state README; git log --format=%s; echo two >new"], "default", **{"from": "first"}
         ),
-        "third": stage('cat "$CORDON_ITEM" /in/first/a; ! touch x', each="first", inputs=["first"]),
+        "third": stage('cat "$CORDON_ITEM" /in/first/a; ! touch x', each="first"),
     }
     top = "defaults: {hide: [notes/private], checks: ['test -L link'], limits: {memory: 300M, cpus: 1}}"
     record = flow(home, policy(home, top=top, **stages), *ON)
@@ -174,7 +174,7 @@ def test_a_worktree_on_a_snapshot(home):
     pinning.prepare(home, f"flows: {json.dumps(flows)}", setup=["echo in-project >built; echo in-root >/pinned"])
     (run,) = runs(flow(home, None, *ON), "one")
     assert output(home, run).startswith("in-project\nin-root\ngitdir: ")
-    assert [one["path"] for one in home.json("diff", run["id"])["files"]] == ["new"]
+    assert [one["path"] for one in home.json("diff", run["id"])["changes"]] == ["new"]
 
 
 def test_the_pod_has_no_privilege_and_the_key_is_nowhere_but_in_its_proxy(home, serve):
@@ -198,7 +198,7 @@ def test_the_pod_has_no_privilege_and_the_key_is_nowhere_but_in_its_proxy(home, 
     )
     assert "in a pod" in home.refusal("exec", run["id"], "true")
     home.cordon("kill", run["id"])
-    ended(process, 1)
+    ended(process, 137)
     assert output(home, run).startswith("[200") and "canary-of-the-policy" in output(home, run)
     assert [event["reported_by"] for event in home.events("request", "reply")] == ["pod", "pod"]
     assert subprocess.run(["grep", "-r", KEY, home.state]).returncode == 1 and len(model.billed) == 1
