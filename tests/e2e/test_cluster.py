@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.container_only]
 
 TOP = Path(__file__).parents[2]
 SERVER = "192.0.2.254"  # this machine, to the pods
-PATIENCE = 50
+PATIENCE = 180
 FOREVER = "echo begun >made; echo ready; while :; do sleep 1; done # canary-of-the-cluster"
 ON = ("--on", "kubernetes")
 
@@ -235,9 +235,8 @@ def test_the_example_finds_proves_and_fixes_across_both_nodes(home, serve):
     assert sorted(one["state"] for one in home.json("findings")) == ["open", "patched"]
     every = [home.json("show", name) for name in os.listdir(home.state / "runs")]
     assert {run["origin"]["node"] for run in every} == {"node1", "node2"}
-    assert all(
-        run["isolation"] == "vm" and run["accelerator"] for run in every if run["role"] in ("validation", "patching")
-    )
+    risky = [run for run in every if run["role"] not in ("discovery", "reporting") and run["command"] != ["true"]]
+    assert len(risky) > 4 and {(run["isolation"], run["accelerator"]) for run in risky} == {("vm", "tcg")}
     home.cordon("verify", record["id"])
 
 

@@ -5,6 +5,7 @@ vm_channel = declare_dependency(
 )
 fuzzers = []
 foreach name, parts : {
+  'bundle': everything,
   'channel': vm_channel,
   'crash': everything,
   'disk': helpers['disk'],

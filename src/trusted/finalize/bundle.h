@@ -2,8 +2,8 @@
  * A bundle: a finished run in one file, a tar archive compressed with zstd.
  *
  *   bundle.json   {"format": 1, "run": ID}
- *   runs/ID/      its record, audit log, output, transcript, changeset, git-state/ and out/; from a pod,
- * home/ too
+ *   runs/ID/      its record, audit log, output, transcript, changeset, git-state/ and out/;
+ *                 from a pod, home/ too
  *
  * Whoever made one could have written anything. It is unpacked by cordon-archive, and is checked against
  * itself before any of it is used. Unless its log is signed with a key that the reader knows, that shows only
