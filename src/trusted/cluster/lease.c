@@ -63,7 +63,8 @@ struct lease_answer lessor_answer(struct lessor *lessor, const struct lease_requ
     try_to_grant(lessor, most(lessor->lease, least(request->wanted, left)));
 
     uint64_t requests = MAX(lessor->requests, MIN(request->requests, UINT32_MAX));
-    uint64_t used = budget->requests.used += requests - lessor->requests, allowed = budget->requests.limit;
+    uint64_t more = requests - lessor->requests, allowed = budget->requests.limit;
+    uint64_t used = atomic_fetch_add(&budget->requests.used, more) + more;
     lessor->requests = requests;
     lessor->flow->budget_slot->has_unpriced |= request->has_unpriced != 0;
     if (request->spent_limit < LIMIT_COUNT && request->spent_limit &&
