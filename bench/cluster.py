@@ -87,7 +87,7 @@ def flow(world: World, project: Path, count: int) -> Cost:
     return Cost(
         seconds,
         max(sample[0] for sample in samples),
-        max(map(sum, samples)),
+        max(sum(sample) for sample in samples),
         log.read_text().count('"Response" verb=') / (count + 1),
         (after.children_user + after.children_system - before.children_user - before.children_system) / (count + 1),
         int(world.run(["du", "-sk", f"{state}/runs"], project).split()[0]) / (count + 1),

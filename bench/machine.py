@@ -61,7 +61,7 @@ def peak_memory(world: World, project: Path) -> int:
     """The largest resident size of any of a run's processes."""
     process = world.start(in_vm(world, "/bin/true"), project, stderr=subprocess.DEVNULL)
     _, process.returncode, usage = os.wait4(process.pid, 0)
-    return usage.ru_maxrss * 1024
+    return int(usage.ru_maxrss) * 1024
 
 
 def vm_after_edit(world: World) -> Iterator[Result]:
@@ -76,7 +76,7 @@ def vm_after_edit(world: World) -> Iterator[Result]:
         times[1].append(seconds(world, command, project))
     world.run(edit, project)
     sizes.append(peak_memory(world, project))
-    before, after = map(statistics.median, times)
+    before, after = statistics.median(times[0]), statistics.median(times[1])
     yield Result("after an edit in 100,000 files / before", f"{ms(after)} / {ms(before)}", after / before, 1.3)
     yield Result("the same, in memory", f"{sizes[1] / 1e6:.0f} / {sizes[0] / 1e6:.0f} MB", sizes[1] / sizes[0], 1.3)
 

@@ -126,8 +126,10 @@ def test_changes_and_results_come_back_to_the_gate_and_secrets_stay(home):
     home.write("doomed/file", "old\n")
     home.write("notes/private", "canary-secret-of-the-role\n")
     home.commit()
-    first = """test ! -e .env; test ! -e notes/private; test -z "$(git show HEAD:.env HEAD:notes/private | grep canary)"; test -z "$(git status -s)"
-        echo more >>README; rm -r doomed; ln -s README link; git commit -qam one; echo a >/out/a; echo kept >~/state; echo said"""
+    first = """test ! -e .env; test ! -e notes/private
+        test -z "$(git show HEAD:.env HEAD:notes/private | grep canary)"; test -z "$(git status -s)"
+        echo more >>README; rm -r doomed; ln -s README link; git commit -qam one
+        echo a >/out/a; echo kept >~/state; echo said"""
     stages = {
         "first": stage(["sh", "-ec", first], "default"),
         "second": stage(
@@ -179,7 +181,8 @@ def test_a_worktree_on_a_snapshot(home):
 
 def test_the_pod_has_no_privilege_and_the_key_is_nowhere_but_in_its_proxy(home, serve):
     model, top = with_model(home, serve)
-    program = "show('messages'); os.system('env; cat /proc/1/environ; ls /var/run/secrets /state'); print('ready'); os.system('sleep 600')"
+    program = "show('messages'); os.system('env; cat /proc/1/environ; ls /var/run/secrets /state')\n"
+    program += "print('ready'); os.system('sleep 600')"
     top += "defaults: {models: [anthropic], env: {PLAIN: canary-of-the-policy}, limits: {memory: 300M, cpus: 1}}"
     process, run = start(home, policy(home, top=top, one=stage(asking(program))))
     (job,), (pod,) = listed("jobs"), listed("pods")

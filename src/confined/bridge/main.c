@@ -102,7 +102,7 @@ static int start(void)
     if (make_image(&plan, DRIVE_EXTRAS) < 0 ||
         monitor_start(&monitor, &plan, first.fds[PLAN_KVM], second.fds) < 0)
         return -1;
-    if (monitor.driver->restore(&monitor) < 0) {
+    if (monitor_restore(&monitor) < 0) {
         message_send(SUPERVISOR, VM_UNRESTORED, 0);
         return -1;
     }

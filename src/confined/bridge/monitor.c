@@ -19,6 +19,11 @@ int monitor_start(struct monitor *monitor, const struct vm_plan *plan, int kvm, 
     return monitor->driver->start(monitor, plan, kvm, files);
 }
 
+int monitor_restore(struct monitor *monitor)
+{
+    return monitor->driver->restore(monitor);
+}
+
 int monitor_make_pair(int *own)
 {
     int ends[2];

@@ -54,6 +54,7 @@ struct monitor_driver {
 extern const struct monitor_driver qemu_driver, firecracker_driver;
 
 int monitor_start(struct monitor *monitor, const struct vm_plan *plan, int kvm, const int *files);
+int monitor_restore(struct monitor *monitor);
 /* Makes a stream, keeps one end in `*own`, and returns the monitor's. */
 int monitor_make_pair(int *own);
 /* Reads what is waiting on the console into `log`. */
@@ -67,5 +68,5 @@ void monitor_stop(struct monitor *monitor);
 int monitor_explain(const struct monitor *monitor);
 
 /* qmp.c */
-int qemu_save(struct monitor *monitor);
-int qemu_restore(struct monitor *monitor);
+int qemu_save(struct monitor *qemu);
+int qemu_restore(struct monitor *qemu);

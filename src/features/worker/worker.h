@@ -31,6 +31,6 @@ struct pod_run {
     struct flow_context flow;
     int channel; /* as in struct delivery */
 };
-int pod_run_execute(void *pod_run, struct run_result *result);
+int pod_run_execute(void *context, struct run_result *result);
 /* Finishes the run's record, and writes BUNDLE_FILE. */
-int pod_run_pack(void *pod_run, struct run_result *result);
+int pod_run_pack(void *context, struct run_result *unused);

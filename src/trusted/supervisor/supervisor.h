@@ -111,7 +111,7 @@ void run_publish_usage(const struct run *run);
 /* launch.c: hands the services and the command to a sandbox that is not booting. */
 int run_start_job(struct run *run);
 /* loop.c: takes in all that is known of the limits by now, and ends the run if it has reached one. */
-void run_check_limits(void *run);
+void run_check_limits(void *context);
 
 /* sandbox_messages.c: reads one message from the sandbox's first process, and acts on it. */
 void run_take_sandbox_message(struct run *run);

@@ -9,6 +9,6 @@ struct extent {
 
 /*
  * Appends a struct extent for each part of the file or the link at `path`, and none if there is no such
- * thing. Fails if its contents are shared, or stored in another way. The image may be hostile.
+ * thing. Fails if its contents are shared, or stored in another way. The image, `fd`, may be hostile.
  */
-int erofs_locate(int image, const char *path, struct buf *extents);
+int erofs_locate(int fd, const char *path, struct buf *extents);
