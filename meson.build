@@ -95,6 +95,7 @@ static_checks = sanitized ? ['-fsanitize=undefined', '-fsanitize-undefined-trap-
 static_parts = []
 foreach folder : [
   'common/base',
+  'common/confine',
   'common/protocol',
   'confined/init',
   'confined/channel',

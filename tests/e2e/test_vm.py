@@ -124,6 +124,7 @@ def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
         assert inside == vm.host(script.partition("; echo")[0])
         return vm.json("show")["vm"]["made_workspace"]
 
+    vm.project = vm.write("../fresh/README", "hello\n").parent.resolve()  # the usual one may have warmed the cache
     for name in ("gone", "dir/gone", "dir/kept", "swap/inner", "kind"):
         vm.write(name, f"canary-before-{name}\n")
     vm.write("large", "canary-before\n" * 1000)
@@ -145,6 +146,17 @@ def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
     assert vm.sh("ls many | wc -l") == "1001\n" and vm.json("show")["vm"]["made_workspace"]
 
 
+def test_a_kept_image_keeps_no_old_copy_of_gits_cleaned_objects(vm):
+    vm.write(".gitignore", ".env\n")
+    vm.write(".env", "TOKEN=first\n")
+    vm.write("settings", "TOKEN=canary-that-was-committed\n")
+    vm.commit()
+    blob = vm.host("git rev-parse HEAD:settings; sleep 0.05").strip()
+    assert "canary" in vm.sh(f"git cat-file -p {blob}")
+    vm.host("mv settings .env; git commit -qam moved; sleep 0.05")
+    assert vm.sh(f"git log --format=%s -1; git cat-file -p {blob}") == "moved\n"
+
+
 @pytest.mark.thorough
 def test_a_probe_that_a_busy_host_held_up_is_not_remembered(vm):
     """What stands in for QEMU is stopped, as if it got no processor, whenever it is asked for KVM."""
@@ -164,6 +176,9 @@ def test_a_monitor_that_cannot_be_had_is_never_swapped_for_another(vm):
     vm.etc("cordon/policy.yaml", "version: 1\ndefaults: {monitor: firecracker}")
     assert "cannot use Firecracker" in vm.refusal("run", "true")
     assert "ceiling" in vm.refusal("run", "--policy", vm.policy("defaults: {monitor: qemu}"), "true")
+    other = vm.write(vm.root / "other", "#!/bin/sh\necho something else\n", 0o755)
+    checks = json.loads(vm.cordon("doctor", "--json", env={"CORDON_FIRECRACKER": str(other)}).stdout)["checks"]
+    assert checks[-1]["status"] == "note" and "--version" in checks[-1]["detail"]
 
 
 @pytest.mark.kvm
@@ -232,6 +247,23 @@ def test_claude_code_completes_a_turn(vm, agents, serve):
     release = vm.json("show")["vm"]["kernel"]["release"]
     assert done.stdout == "It is written.\n" and f"+{release}\n" in vm.cordon("diff").stdout
     assert release in json.dumps([tool_results(json.loads(request.body)) for request in model.requests])
+
+
+def test_edits_on_a_snapshot_are_laid_over_its_image_too(vm):
+    def read():
+        time.sleep(0.05)  # a project that has only just changed is not cached
+        return vm.sh("cat a dir/b", "--current-files"), vm.json("show")["vm"]["made_workspace"]
+
+    vm.host("mkdir dir; echo a >a; echo b >dir/b")
+    describe(vm)
+    vm.cordon("prepare")
+    assert read() == ("a\nb\n", True)
+    vm.host("echo A >a")
+    assert read() == ("A\nb\n", False)
+    vm.host("echo a >a; echo B >dir/b")
+    assert read() == ("a\nB\n", False)
+    vm.host("echo b >dir/b")
+    assert read() == ("a\nb\n", False)
 
 
 def test_the_lock_pins_the_kernel(vm):

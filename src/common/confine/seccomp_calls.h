@@ -28,8 +28,8 @@
     "readv pwrite64 getdents64 fstatfs statfs chdir fchdir umask mkdir mkdirat rmdir link linkat unlink " \
     "unlinkat rename renameat renameat2 chmod fchmod fchmodat ftruncate fsync fdatasync sync_file_range " \
     "fadvise64 dup dup2 dup3 pipe pipe2 close_range poll ppoll select pselect6 clone fork vfork execve "  \
-    "wait4 waitid getppid getpgrp getrlimit arch_prctl set_tid_address set_robust_list rseq uname "       \
-    "sysinfo sched_getaffinity nanosleep clock_nanosleep alarm setitimer rt_sigsuspend "
+    "wait4 waitid getppid getpgrp getpgid getrlimit arch_prctl set_tid_address set_robust_list rseq "     \
+    "uname sysinfo sched_getaffinity nanosleep clock_nanosleep alarm setitimer rt_sigsuspend "
 
 #define NETWORK_PROGRAM_CALLS                                                                      \
     PROGRAM_CALLS                                                                                  \

@@ -140,7 +140,10 @@ static int start(struct monitor *monitor, const struct vm_plan *plan, int kvm, c
         return -1;
     for (uint64_t deadline = clock_now() + TIMEOUT; (monitor->control = connect_to(API_SOCKET)) < 0;)
         if (!pause_for(monitor, deadline))
-            return fail("Firecracker did not start");
+            return pidfd_exited(monitor->process.pidfd, 0)
+                       ? fail("it ended at once, with status %d",
+                              shell_status(process_wait(&monitor->process)))
+                       : fail("it did not start in time");
     return files ? 0 : boot(monitor, plan, drive_count);
 }
 

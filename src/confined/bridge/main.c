@@ -4,6 +4,7 @@
  */
 #include "common/base/clock.h"
 #include "common/base/fd.h"
+#include "common/confine/landlock.h"
 #include "common/protocol/probe.h"
 #include "confined/bridge/make.h"
 #include "confined/bridge/monitor.h"
@@ -80,6 +81,19 @@ static void take_over_settings(struct guest_setup *setup)
     umask(022);
 }
 
+/* Firecracker reopens its descriptors, so its jail begins with a right to read the directories that they are
+ * in. */
+static int keep_to_own_files(const int *files)
+{
+    struct landlock ruleset;
+    if (landlock_start(&ruleset, false) < 0 || landlock_allow(&ruleset, "/", LANDLOCK_EVERYTHING) < 0)
+        return -1;
+    for (size_t i = 0; i <= RUN_SYSTEM; i++)
+        if (files[i] >= 0 && landlock_allow_fd(&ruleset, files[i], LANDLOCK_READ) < 0)
+            return -1;
+    return landlock_enforce(&ruleset);
+}
+
 static int start(void)
 {
     AUTO_MESSAGE struct message first = {0};
@@ -93,13 +107,14 @@ static int start(void)
         return fail("the plan of the machine is malformed");
     memcpy(&plan, text.data, sizeof plan);
     take_over_settings(&plan.setup);
+    bool has_lent_directories = plan.monitor == MONITOR_FIRECRACKER;
     if (make_copy(first.fds[PLAN_PRELOAD], PRELOAD_PATH, 0555) < 0 ||
         (plan.monitor == MONITOR_FIRECRACKER &&
          make_copy(first.fds[PLAN_FIRECRACKER], FIRECRACKER_PATH, 0555) < 0) ||
         make_what_is_missing(&first) < 0 || message_expect(SUPERVISOR, VM_FILES, RUN_SYSTEM, &second) < 0)
         return -1;
     second.fds[RUN_SYSTEM] = plan.setup.has_system ? second.fds[RUN_SYSTEM] : -1;
-    if (make_image(&plan, DRIVE_EXTRAS) < 0 ||
+    if (make_image(&plan, DRIVE_EXTRAS) < 0 || (has_lent_directories && keep_to_own_files(second.fds) < 0) ||
         monitor_start(&monitor, &plan, first.fds[PLAN_KVM], second.fds) < 0)
         return -1;
     if (monitor_restore(&monitor) < 0) {

@@ -202,15 +202,14 @@ static int boot(const struct vm_plan *plan, int kvm, bool is_probe)
     return result;
 }
 
-/* A Firecracker that ends at once may be at fault itself, so then QEMU is asked about KVM. */
+/* A Firecracker that fails may be at fault itself, so then QEMU is asked about KVM. */
 static enum kvm_probe probe_kvm(const struct vm_plan *plan, int kvm, bool *is_saved)
 {
     struct vm_plan trial = *plan;
-    uint64_t began = clock_now();
     trial.accelerator = ACCELERATOR_KVM;
     *is_saved = boot(&trial, kvm, true) == 0;
     trial.monitor = MONITOR_QEMU;
-    bool asks_qemu = !*is_saved && plan->monitor != MONITOR_QEMU && clock_now() - began < KVM_TIMEOUT;
+    bool asks_qemu = !*is_saved && plan->monitor != MONITOR_QEMU && last_error()->code != ETIME;
     if (*is_saved || (asks_qemu && boot(&trial, kvm, true) == 0))
         return KVM_WORKS;
     return last_error()->code == ETIME ? KVM_UNDECIDED : KVM_FAILS;
@@ -234,6 +233,6 @@ int make_saved_guest(struct vm_plan *plan, const int *files)
     FOR_EACH (path, leftovers)
         unlink(*path);
     if (result < 0 && plan->monitor == MONITOR_FIRECRACKER)
-        return fail_context("with Firecracker, which 'monitor: qemu' would do without");
+        return fail_context("cannot boot a guest in Firecracker ('monitor: qemu' avoids it)");
     return result < 0 ? -1 : (int)found;
 }

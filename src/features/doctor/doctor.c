@@ -10,7 +10,7 @@
 #include "trusted/agent_home/history_merge.h"
 #include "trusted/helpers/archive.h"
 #include "trusted/kill_switch/halt.h"
-#include "trusted/policy/policy.h"
+#include "trusted/policy_file/read.h"
 #include "trusted/record/state.h"
 #include "trusted/vm/cache.h"
 #include "trusted/vm/kernel_source.h"
@@ -25,7 +25,10 @@ enum {
 };
 
 static struct buf trial_record;
-static bool tries_vm;
+static bool tries_vm, is_emulated;
+
+#define FIRECRACKER_TRIAL \
+    "To boot it, run 'cordon selftest --isolation vm' in a project with a prepared base."
 
 static int check_kernel(struct buf *detail)
 {
@@ -142,6 +145,7 @@ static int check_sandbox(struct buf *detail)
 
 static int explain_emulation(void)
 {
+    is_emulated = true;
     int reason = access("/dev/kvm", R_OK | W_OK) < 0 ? errno : 0;
     fail("VMs are emulated, which is slow and which a poc role refuses without --allow-emulation: %s",
          reason == ENOENT ? "there is no /dev/kvm"
@@ -158,6 +162,13 @@ static int explain_emulation(void)
     return NOTED;
 }
 
+static bool requires_firecracker(void)
+{
+    AUTO_POLICY struct policy policy = {0};
+    return policy_start_with_ceiling(&policy, "default") == 0 && policy_finish(&policy, NULL) == 0 &&
+           policy.role.choices[CHOICE_MONITOR] == ONLY_FIRECRACKER;
+}
+
 /* A host without VMs is still ready for containers. Booting one takes seconds, so it is asked for. */
 static int check_vm(struct buf *detail)
 {
@@ -169,6 +180,13 @@ static int check_vm(struct buf *detail)
         buf_puts(detail, "a monitor and a kernel are there; 'cordon doctor --vm' boots one");
         return access("/dev/kvm", R_OK | W_OK) < 0 ? explain_emulation() : 0;
     }
+    if (requires_firecracker()) {
+        if (machine_check_programs(ONLY_FIRECRACKER) < 0)
+            return FAILED;
+        fail("none was tried: the ceiling requires Firecracker, which runs only on a snapshot");
+        fail_remedy(FIRECRACKER_TRIAL);
+        return NOTED;
+    }
     if (try_run(true, &text) < 0)
         return FAILED;
     json_auto_t *record = json_parse_object(buf_text(&text), text.length);
@@ -179,17 +197,45 @@ static int check_vm(struct buf *detail)
     return explain_emulation();
 }
 
+static int ask_version(char *path, char *said, size_t size)
+{
+    struct process child;
+    AUTO_CLOSE int output = message_attachment("", 0);
+    if (process_spawn(&child, &(struct spawn){.program = path,
+                                              .argv = (char *[]){path, "--version", NULL},
+                                              .envp = (char *[]){NULL},
+                                              .fds = (int[]){-1, output, -1},
+                                              .fd_count = 3}) < 0)
+        return -1;
+    pidfd_exited(child.pidfd, 10000);
+    process_kill_and_wait(&child);
+    if (pread(output, said, size - 1, 0) < 0 || !after_prefix(said, "Firecracker v"))
+        return fail("%s does not answer --version as Firecracker does", path);
+    said[strcspn(said, "\r\n")] = '\0';
+    return 0;
+}
+
 static int check_firecracker(struct buf *detail)
 {
+    char version[64] = "";
     AUTO_FREE char *path = machine_find_firecracker();
-    if (!path && !IS_ARM64) {
+    if (!path && !IS_ARM64 && !env_value("CORDON_FIRECRACKER")) {
         fail("VMs use QEMU. Firecracker shows a guest far less code, and is not installed");
         fail_remedy(FIRECRACKER_REMEDY);
-    }
-    if ((!path && !IS_ARM64) || machine_check_programs(ONLY_FIRECRACKER) < 0)
         return NOTED;
-    buf_printf(detail, "%s runs the VMs that are on a snapshot with a base of its own, and have no 'read'",
-               path);
+    }
+    if (path && ask_version(path, version, sizeof version) < 0) {
+        fail_remedy(FIRECRACKER_REMEDY);
+        return NOTED;
+    }
+    if (machine_check_programs(ONLY_FIRECRACKER) < 0)
+        return NOTED;
+    if (is_emulated) {
+        fail("VMs use QEMU, since %s runs only on KVM", version);
+        return NOTED;
+    }
+    buf_printf(detail, "%s, at %s, is for VMs on a snapshot with a base of its own. " FIRECRACKER_TRIAL,
+               version, path);
     return 0;
 }
 

@@ -455,10 +455,11 @@ static int scan_and_walk(struct round *round, struct strv *notes)
     strv_sort(&round->mask.hidden);
     header->settings = round->grafts.failures.count ? 0 : source->settings;
     header->boot = hash_of_boot();
-    header->mask = hash_list(mask_hash(&round->mask), source->only);
+    header->mask = mask_hash(&round->mask);
     for (size_t i = 0; i < round->grafts.count; i++)
         header->mask = hash_name(header->mask, round->grafts.items[i].path);
-    round->has_new_mask = header->mask != old->mask;
+    /* What `only` leaves out is as good as masked, and the settings cover that list. */
+    round->has_new_mask = header->mask != old->mask || (source->only && source->settings != old->settings);
     round->must_verify = header->boot != old->boot;
 
     AUTO(level_free)

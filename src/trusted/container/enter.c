@@ -117,7 +117,7 @@ static int restrict_files(const struct entry *entry)
         (spec->is_jail && landlock_allow(&ruleset, JAIL_STAGE, LANDLOCK_DATA) < 0) ||
         (spec->layout->tree && spec->read_only && allow_snapshots_programs(&ruleset) < 0))
         return -1;
-    /* Firecracker reopens its descriptors by name. No mount shows these directories. */
+    /* Firecracker reopens its descriptors by name. The bridge narrows this before a guest runs. */
     FOR_EACH (fd, entry->lent)
         if (*fd >= 0 && landlock_allow_fd(&ruleset, *fd, LANDLOCK_READ) < 0)
             return -1;

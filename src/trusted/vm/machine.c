@@ -142,7 +142,7 @@ static int choose_monitor(struct machine *machine, enum monitor_choice choice)
     if (choice == ONLY_FIRECRACKER && plan->setup.has_share) {
         fail("Firecracker cannot share the host's directories, and this run needs some");
         return fail_remedy(
-            "Run on a snapshot with a base of its own and no 'read', or with 'monitor: qemu'.");
+            "Run on a snapshot with a base of its own, and with no 'read'. Only QEMU can share them.");
     }
     plan->accelerator = choice == ONLY_FIRECRACKER ? ACCELERATOR_KVM : recall_accelerator(machine);
     if (choice != ONLY_QEMU && !plan->setup.has_share && plan->accelerator != ACCELERATOR_EMULATION)

@@ -22,9 +22,12 @@
 #define MAX_CHANGED_PATHS 1000
 #define MAX_CHANGED_BYTES ((uint64_t)64 << 20)
 
-/* Adds the entries of `one` that `other` does not have alike. Both lists are sorted. */
-static void compare_entries(const struct manifest_directory *one, const struct manifest_directory *other,
-                            struct strv *paths)
+/*
+ * Adds the entries of `one` that `other` does not have alike. Both lists are sorted. Fails if one is a graft,
+ * since no manifest says what is in that.
+ */
+static int compare_entries(const struct manifest_directory *one, const struct manifest_directory *other,
+                           struct strv *paths)
 {
     struct manifest_entry entry, twin;
     size_t at = 0, other_at = 0;
@@ -32,14 +35,18 @@ static void compare_entries(const struct manifest_directory *one, const struct m
     while (manifest_next_entry(one, &at, &entry)) {
         while (has_twin && strcmp(twin.name, entry.name) < 0)
             has_twin = manifest_next_entry(other, &other_at, &twin);
-        if (!has_twin || !streq(twin.name, entry.name) || twin.kind != entry.kind ||
-            twin.stamp != entry.stamp || entry.stamp == STAMP_UNSETTLED)
-            strv_take(paths, path_join(one->body.data, entry.name));
+        if (has_twin && streq(twin.name, entry.name) && twin.kind == entry.kind &&
+            twin.stamp == entry.stamp && entry.stamp != STAMP_UNSETTLED)
+            continue;
+        if (entry.kind == MANIFEST_GRAFT)
+            return -1;
+        strv_take(paths, path_join(one->body.data, entry.name));
     }
+    return 0;
 }
 
 /* Adds what `one` has that `other` lacks, or has otherwise. */
-static void compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths)
+static int compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths)
 {
     AUTO_MANIFEST_DIRECTORY struct manifest_directory directory = {0};
     AUTO_MANIFEST_DIRECTORY struct manifest_directory twin = {0};
@@ -49,8 +56,10 @@ static void compare_manifests(struct manifest *one, struct manifest *other, stru
         bool has_twin = manifest_seek(other, directory.body.data, &twin);
         if (!has_twin || twin.head.names != directory.head.names) /* which covers its mode */
             strv_add(paths, directory.body.data);
-        compare_entries(&directory, has_twin ? &twin : NULL, paths);
+        if (compare_entries(&directory, has_twin ? &twin : NULL, paths) < 0)
+            return -1;
     }
+    return 0;
 }
 
 static void add_erased(int entry, struct strv *paths)
@@ -70,12 +79,10 @@ static int list_changes(const struct workspace_image *image, int entry, int run,
     AUTO_FREE char *current = held_base_manifest(run, STAGE_BASE);
     if (!current || !manifest_open(&before, entry, BASE_MANIFEST) || !manifest_open(&now, run, current))
         return -1;
-    if (!streq(before.header.id, now.header.id)) {
-        if (before.header.mask != now.header.mask)
-            return -1;
-        compare_manifests(&before, &now, &found);
-        compare_manifests(&now, &before, &found);
-    }
+    if (!streq(before.header.id, now.header.id) &&
+        (before.header.mask != now.header.mask || compare_manifests(&before, &now, &found) < 0 ||
+         compare_manifests(&now, &before, &found) < 0))
+        return -1;
     bool is_cut_short = found.count > 2 * MAX_CHANGED_PATHS;
     add_erased(entry, &found);
     strv_sort(&found);
