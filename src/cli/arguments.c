@@ -108,11 +108,7 @@ static int find_only_run(const struct arguments *arguments, struct state *state,
     return project_find(&project) < 0 ? -1 : index_latest(state, project.path, id);
 }
 
-/*
- * Finds a flow by id, or else by name in this project. Of several with that name, it takes the running one,
- * or else the latest.
- */
-static int find_flow(const struct state *state, const char *text, struct run_id *id)
+int find_flow(const struct state *state, const char *text, struct run_id *id)
 {
     AUTO_PROJECT struct project project = {0};
     json_auto_t *flows = json_array();

@@ -9,6 +9,7 @@
 #include "trusted/gate/import.h"
 #include "trusted/policy_file/read.h"
 #include "trusted/record/record_json.h"
+#include "trusted/workspace/tree_copy.h"
 
 #include <stdio.h>
 
@@ -20,7 +21,7 @@ static int export(const struct arguments *arguments)
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
     const char *file = arguments->operands.items[1];
-
+    AUTO_STRV struct strv left_out = {0};
     struct run_id id;
     struct digest digest;
     if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0 ||
@@ -34,9 +35,7 @@ static int export(const struct arguments *arguments)
     AUTO_CLOSE int fd = open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return fail_errno("cannot write %s", file);
-    int result = audit_log_action(&record, "export", json_pack("{s:o}", "file", json_text(file))) < 0
-                     ? -1
-                     : bundle_write(&record, false, fd);
+    int result = bundle_write(&record, file, fd, &left_out);
     if (result == 0 && (fsync(fd) < 0 || lseek(fd, 0, SEEK_SET) < 0 || digest_of_file(fd, &digest) < 0 ||
                         rename(draft, file) < 0))
         result = fail_errno("cannot write %s", file);
@@ -45,6 +44,9 @@ static int export(const struct arguments *arguments)
         return -1;
     json_auto_t *json =
         json_pack("{s:s, s:o, s:s}", "run", id.text, "file", json_text(file), "digest", digest.text);
+    json_set_strv(json, "left_out", &left_out);
+    STRV_FOR_EACH (path, &left_out)
+        say("/%s is left out: " TREE_NOT_PACKED, *path);
     if (argument(arguments, "json"))
         json_print(json);
     else

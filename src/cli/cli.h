@@ -66,6 +66,9 @@ int arguments_parse(struct arguments *arguments, const struct command *command, 
 const char *argument(const struct arguments *arguments, const char *name);
 void print_command_help(const struct command *command);
 
+/* By id, or else by name in this project. Of several with that name, it takes the running one, or else the
+ * latest. */
+int find_flow(const struct state *state, const char *text, struct run_id *id);
 /* Opens the state, and finds the run that the first operand names, else this project's latest. */
 int find_run(const struct arguments *arguments, struct state *state, struct run_id *id);
 /* The same, but the operand may name a flow. Returns 1 if it does. */

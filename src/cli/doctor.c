@@ -38,8 +38,7 @@ static int doctor(const struct arguments *arguments)
         (project_find(&project) < 0 || policy_from_arguments(&policy, arguments, project.path, NULL) < 0))
         return -1;
     json_t *checks = json_array();
-    bool ready =
-        on ? doctor_check_cluster(checks, &policy.cluster, on, with_vm) : doctor_check(checks, with_vm);
+    bool ready = on ? doctor_check_cluster(checks, &policy, on, with_vm) : doctor_check(checks, with_vm);
     json_auto_t *report = json_pack("{s:b, s:o}", "ready", ready, "checks", checks);
     if (argument(arguments, "json")) {
         json_print(report);

@@ -65,6 +65,24 @@ static void print(const struct finding_store *findings, const json_t *list, cons
     fputs(text.data, stdout);
 }
 
+/* Returns NULL if all of the project's work was done. */
+static char *describe_gaps(const json_t *flow, const char *project)
+{
+    json_auto_t *gaps = json_array();
+    const json_t *stage;
+    size_t index;
+    json_array_foreach (json_object_get(flow, "stages"), index, stage) {
+        AUTO_FREE char *own = json_get_bytes(stage, "project");
+        if (!own || streq(own, project))
+            flow_list_gaps(stage, gaps);
+    }
+    const json_t *first = json_array_get(gaps, 0);
+    return first
+               ? xformat("%s: %s%s", json_get_text_or_empty(first, "stage"),
+                         json_get_text_or_empty(first, "why"), json_array_size(gaps) > 1 ? "; and more" : "")
+               : NULL;
+}
+
 /* In SARIF each project is a run, since a run's paths start from one root. */
 static int list_for_flow(const struct arguments *arguments)
 {
@@ -74,15 +92,14 @@ static int list_for_flow(const struct arguments *arguments)
     json_t *runs = json_object_get(sarif, "runs"), *finding;
     struct run_id id;
     size_t index;
-    if (state_open(&state) < 0 || flow_resolve(&state, argument(arguments, "flow"), &id) < 0 ||
+    if (state_open(&state) < 0 || find_flow(&state, argument(arguments, "flow"), &id) < 0 ||
         !(flow = flow_load(&state, &id)))
         return -1;
     flow_list_projects(flow, &projects);
     json_array_clear(runs);
     for (size_t i = 0; i < projects.count; i += 2) {
         const struct finding_store store = {&state, projects.items[i]};
-        const char *problem =
-            json_get_text(json_array_get(json_object_get(flow, "projects"), i / 2), "problem");
+        AUTO_FREE char *problem = describe_gaps(flow, store.project);
         json_auto_t *list = findings_list(&store), *own = describe_in_sarif(list);
         if (!list)
             return -1;
@@ -95,7 +112,7 @@ static int list_for_flow(const struct arguments *arguments)
         if (argument(arguments, "sarif") || argument(arguments, "json"))
             continue;
         AUTO_FREE char *heading =
-            xformat("%s%s%s", store.project, problem ? " was not examined: " : ":", problem ?: "");
+            xformat("%s%s%s", store.project, problem ? " was not fully examined: " : ":", problem ?: "");
         print_visible(heading);
         putchar('\n');
         if (!problem || json_array_size(list))

@@ -20,7 +20,7 @@ static const struct option_row options[] = {
     {"limit", "NAME=VALUE", "Set a limit for the whole flow, such as cost=5", true},
     {"allow-emulation", NULL, "Run proofs of concept in a VM even without KVM", false},
     {"audit-key", "FILE", "Sign each run's audit log with this Ed25519 key", false},
-    {"on", "kubernetes", "Start each run as a Job, with kubectl and the policy's 'cluster'", false},
+    {"on", "kubernetes", "Start each run as a Job, in the policy's 'cluster'; or 'here'", false},
     {"projects", "FILE", "Work on each checkout that this file lists, under the one policy and budget",
      false},
     {"detach", NULL, "Print the flow's id, and leave it going in the background", false},
@@ -133,7 +133,20 @@ static int read_stage(struct stage *stage, const struct arguments *for_runs)
     return flow_drop_project(&flow, project);
 }
 
-static int read_policies(const char *name)
+/* A resumption goes where the flow went before, unless the policy now says where, or --on is given again. */
+static int open_cluster(struct cluster *cluster, const char *name, const json_t *earlier)
+{
+    if (!name || streq(name, "here"))
+        return 0;
+    if (!cluster->context) {
+        cluster->context = json_get_bytes(earlier, "context");
+        cluster->namespace = cluster->namespace ?: json_get_bytes(earlier, "namespace");
+    }
+    flow.cluster = cluster;
+    return cluster_open(cluster, name);
+}
+
+static int read_policies(const char *name, const json_t *earlier_cluster)
 {
     static struct policy whole;
     static struct arguments for_runs;
@@ -146,8 +159,7 @@ static int read_policies(const char *name)
     if (policy_from_arguments(&whole, &for_runs, flow.project.path, NULL) < 0 ||
         !(flow.definition = flow_definition_find(&whole.flows, name)))
         return -1;
-    flow.cluster = argument(&for_runs, "on") ? &whole.cluster : NULL;
-    if ((flow.cluster && cluster_open(flow.cluster, argument(&for_runs, "on")) < 0) ||
+    if (open_cluster(&whole.cluster, argument(&for_runs, "on"), earlier_cluster) < 0 ||
         flow_read_projects(&flow, argument(&for_runs, "projects")) < 0)
         return -1;
     flow.stages = xcalloc(flow.project_count * flow.definition->stage_count, sizeof *flow.stages);
@@ -206,7 +218,7 @@ static int execute(const struct arguments *arguments, const char *name, const js
     flow.takes_unfinished = argument(arguments, "unfinished") != NULL;
     gather_flags(arguments, earlier);
     if ((argument(arguments, "detach") && detach(argument(arguments, "json") != NULL) < 0) ||
-        read_policies(name) < 0)
+        read_policies(name, argument(arguments, "on") ? NULL : json_object_get(earlier, "cluster")) < 0)
         return -1;
     int status = flow_execute(&flow, is_resumed ? &resumed : NULL);
     if (status < 0)

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
+import shutil
 import struct
 
 import pytest
 from box import tree
 
 pytestmark = pytest.mark.container_only
+NO_CHANGESET = shutil.ignore_patterns("[!c]*")
 
 
 @pytest.fixture
@@ -34,6 +36,15 @@ def digest(data):
     return "blake2b:" + hashlib.blake2b(data, digest_size=32).hexdigest()
 
 
+def digest_of_contents(run):
+    def line(path):
+        kind, hexes = ("d", "") if path.is_dir() else ("f", digest(path.read_bytes())[8:])
+        return f"{kind} {hexes:64} {path.relative_to(run)}\0"
+
+    paths = sorted(path for path in run.rglob("*") if path.name not in ("record.jsonl", "audit.jsonl"))
+    return digest("".join(map(line, paths)).encode())
+
+
 def forge(edit):
     """Rewrites the changeset, and then the log and the record to match, as anyone can where nothing is signed."""
 
@@ -43,12 +54,13 @@ def forge(edit):
         text = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in [head, *changes]).encode()
         record = json.loads((run / "record.jsonl").read_text().splitlines()[-1])
         record["changeset"]["digest"], lines = digest(text), []
+        replace("changeset.jsonl", lambda path: path.write_bytes(text))(run)
         for event in map(json.loads, (run / "audit.jsonl").read_text().splitlines()):
             event.update({"digest": digest(text)} if event["event"] == "changeset" else {})
+            event.update({"contents": digest_of_contents(run)} if event["event"] == "export" else {})
             lines.append(json.dumps({**event, "previous": digest(lines[-1]) if lines else None}).encode() + b"\n")
         record["audit"].update(head=digest(lines[-1]), bytes=sum(map(len, lines)))
         written = {
-            "changeset.jsonl": text,
             "audit.jsonl": b"".join(lines),
             "record.jsonl": json.dumps(record).encode() + b"\n",
         }
@@ -139,6 +151,11 @@ def replace(name, make):
         (replace("terms.json", lambda path: path.write_text("{}")), "no run has: terms.json"),
         (replace("stdout", lambda path: path.write_text("other")), "not what the audit log says"),
         (replace("changeset.data", lambda path: path.write_text("x" * 100)), "altered or damaged"),
+        (replace("out/result", lambda path: path.write_text("forged")), "not those that its log says"),
+        (
+            lambda run: shutil.copytree(run, run / "git-state", False, NO_CHANGESET, shutil.copyfile),
+            "git's state is malformed",
+        ),
         (replace("../../bundle.json", lambda path: path.write_text('{"format": 9}')), "does not know"),
         (forge(lambda changes: changes[1].update(path="../outside")), "malformed"),
         (forge(lambda changes: changes[1].update(path=".git/hooks/pre-commit")), "malformed"),
@@ -147,7 +164,7 @@ def replace(name, make):
     ],
 )
 def test_a_bundle_that_was_tampered_with_is_refused_and_leaves_nothing(box, reviewer, change, words):
-    file = carry(box, reviewer, "ln -s /etc link; echo new >new; echo said")
+    file = carry(box, reviewer, "ln -s /etc link; echo new >new; echo said; echo true >/out/result")
     repack(reviewer, file, change)
     assert words in reviewer.refusal("import", file)
     assert not os.listdir(reviewer.state / "runs") and not os.listdir(reviewer.state / "live")
@@ -160,6 +177,14 @@ def test_a_forged_changeset_hides_nothing_and_replaces_no_secret(box, reviewer):
     run = reviewer.json("import", file)
     assert (run["changeset"]["files"], run["changeset"]["withheld"], run["changeset"]["ignored"]) == (1, 1, 0)
     assert "canary" not in reviewer.cordon("diff", run["id"]).stdout
+
+
+def test_what_no_archive_could_hold_is_named_and_costs_nothing_else(box, reviewer):
+    box.sh("touch new; cd /out; truncate -s 100G sparse; echo kept >kept; mkdir -p $(yes d/ | head -252 | tr -d '\\n')")
+    exported = box.json("export", box.json("show")["id"], box.root / "run.cordon")
+    assert sorted(path[:7] for path in exported["left_out"]) == ["out/d/d", "out/spa"]
+    run = reviewer.json("import", reviewer.write("../file", (box.root / "run.cordon").read_bytes()))
+    assert reviewer.sh("cat new /out/kept", "--from", run["id"]) == "kept\n"
 
 
 def test_what_is_no_bundle_and_what_cannot_be_exported(box):
@@ -177,7 +202,7 @@ KUBECTL = """#!/bin/sh
 case " $* " in
 *" config "*) printf 'scripted\\nspace' ;;
 *" create "*) sed -n 's/.*"name":"\\(cordon-[0-9a-f]*\\)".*/\\1/p' >"$HOME/job" ;;
-*" --watch "*) printf '%s-pod\\tnode\\tRunning\\t\\t\\t\\t\\t\\t\\n' "$(cat "$HOME/job")"; exec sleep 60 ;;
+*" --watch "*) printf '%s-pod|node|Running||||||\\n' "$(cat "$HOME/job")"; exec sleep 60 ;;
 *" exec "*) cat "$HOME/frames"; exec cat >/dev/null ;;
 *" delete job "*) touch "$HOME/deleted" ;;
 esac

@@ -118,6 +118,8 @@ def test_doctor_tries_a_pod(home):
         "doctor", *ON, "--policy", policy(home, cluster={"namespace": "default"}, one=stage("true")), status=1
     )
     assert "create jobs" in report["checks"][-1]["detail"] and "kubernetes-rbac.yaml" in report["checks"][-1]["remedy"]
+    keyless = policy(home, top="defaults: {models: [anthropic, openai]}", one=stage("true"))
+    assert "OPENAI_API_KEY" in json.dumps(home.json("doctor", *ON, "--policy", keyless, status=1)["checks"][-1])
 
 
 @pytest.mark.parametrize("home", ["user", "root"], indirect=True)
@@ -153,6 +155,34 @@ def test_changes_and_results_come_back_to_the_gate_and_secrets_stay(home):
     home.cordon("apply", second["id"], "--yes")
     assert sorted(os.listdir(home.project)) == [".env", ".git", "README", "link", "new", "notes"]
     assert not list((home.state / "flows" / record["id"]).glob("parcel*"))
+
+
+def test_what_cannot_travel_is_named_and_costs_nothing_else(home):
+    home.host("mkdir closed; touch closed/file; chmod 555 closed; echo only-copy >notes")
+    odd = "mv notes huge; truncate -s 100G huge ~/image; mkfifo pipe; touch new closed/new; true"
+    stages = {"odd": stage(odd, "default"), "results": stage("touch new; truncate -s 100G /out/huge", "default")}
+    record = flow(home, policy(home, **stages), *ON, status=125)
+    odd, results = (runs(record, name)[0] for name in stages)
+    assert (results["outcome"], results["pending_files"]) == ("error", 1) and "/out/huge" in results["reason"]
+    assert odd["outcome"] == "completed" and home.json("show", odd["id"])["changeset"]["withheld"] == 2
+    assert "home/image" in home.cordon("log", odd["id"]).stdout
+    home.cordon("apply", odd["id"], "--yes", status=None)
+    assert sorted(os.listdir(home.project)) == ["README", "closed", "new", "notes"]
+    assert os.listdir(home.project / "closed") == ["file"]
+
+
+def test_a_resumption_goes_where_the_flow_went_before(home):
+    flow(home, policy(home, one=stage("false")), *ON, status=1)
+    settings = json.loads(Path(home.env["KUBECONFIG"]).read_text())
+    settings["contexts"].append({"name": "other", "context": {**settings["contexts"][0]["context"], "namespace": "no"}})
+    home.env["KUBECONFIG"] = str(home.write("../config", json.dumps({**settings, "current-context": "other"})))
+    record = flow(home, None, "--resume", status=1)
+    assert (
+        record["cluster"] == {"context": "rig", "namespace": "audit"} and runs(record, "one")[0]["outcome"] == "failed"
+    )
+    home.write("../config", "{}")
+    record = flow(home, policy(home, one=stage("true")), "--resume", "--on", "here")
+    assert "cluster" not in record and "cannot remove the Jobs" in home.last.stderr
 
 
 def test_a_worktree_on_a_snapshot(home):
@@ -344,5 +374,6 @@ def test_one_budget_holds_across_the_pods(home, serve):
     }
     path = policy(home, {"tokens": 40000, "parallel_runs": 4}, top + "defaults: {models: [anthropic]}", **stages)
     record = flow(home, path, *ON, status=124)
+    assert not any("warning" in run for run in runs(record, "spend"))
     assert record["limit"] == "tokens" and {run["outcome"] for run in runs(record, "spend")} == {"limit"}
     assert 36000 < sum(model.billed) == record["usage"]["tokens"] <= 40000

@@ -29,10 +29,10 @@ def test_each_checkout_gets_the_stages_and_a_broken_one_stops_no_other(box):
     assert [one["label"] for one in record["projects"]] == ["lib", "lib-2", "missing", "with space"]
     fixes = [runs(record, f"{label}/fix")[0] for label in ("lib", "lib-2", "with space")]
     assert [output(box, run) for run in fixes] == ["a/lib\n", "b/lib\n", "with space\n"]
-    assert gaps(record) == [("missing/read", None)] and "No such file" in box.last.stderr
+    assert gaps(record) == [("missing/read", None), ("missing/fix", None)] and "No such file" in box.last.stderr
     box.cordon("report", record["id"], "--output", "page.html")
     assert "lib-2/fix" in (box.home / "page.html").read_text()
-    sarif = json.loads(box.cordon("findings", "--flow", record["id"], "--sarif").stdout)
+    sarif = json.loads(box.cordon("findings", "--flow", "job", "--sarif").stdout)
     assert [run["invocations"][0]["executionSuccessful"] for run in sarif["runs"]] == [True, True, False, True]
 
     box.write("missing/README", "mended\n")
@@ -41,7 +41,26 @@ def test_each_checkout_gets_the_stages_and_a_broken_one_stops_no_other(box):
     assert output(box, runs(again, "missing/fix")[0]) == "mended\n"
     box.cordon("apply", fixes[1]["id"], "--yes", cwd=box.home / "b/lib")
     assert (box.home / "b/lib/new").read_text() == "\n" and not (box.home / "a/lib/new").exists()
-    assert "lib-2/read" in dict(gaps(flow(box, None, "--resume", status=1))) and "has changed" in box.last.stderr
+
+
+def test_a_checkout_with_a_gap_is_never_reported_clean_and_a_changed_one_keeps_its_work(box):
+    listed = checkouts(box, "done", "failing", "edited")
+    record = flow(
+        box,
+        policy(box, fix=stage('touch new; grep done README || test -n "$GO"', "default")),
+        "--projects",
+        listed,
+        status=1,
+    )
+    sarif = json.loads(box.cordon("findings", "--flow", "job", "--sarif").stdout)
+    assert [run["invocations"][0]["executionSuccessful"] for run in sarif["runs"]] == [True, False, False]
+    assert box.cordon("findings", "--flow", "job").stdout.count("was not fully examined") == 2
+    for name in ("done", "edited"):
+        box.write(f"{name}/more", "since\n")
+    fix = stage('touch new; grep done README || test -n "$GO"', "default")
+    again = flow(box, policy(box, top="defaults: {env: {GO: 'yes'}}", fix=fix), "--resume", status=1)
+    assert gaps(again) == [("edited/fix", None)] and "has changed" in box.last.stderr
+    assert again["pending"] == [*record["pending"], runs(again, "failing/fix")[0]["id"]] and again["code_changed"]
 
 
 def test_the_checkouts_share_one_budget(box, provider):
@@ -96,6 +115,20 @@ def test_what_a_policy_includes_is_read_first_and_trusted_with_it(box):
         file.write_text(text)
     shared.unlink()
     assert "was trusted, and is gone" in box.refusal("run", "true")
+
+
+def test_included_files_are_read_as_one_policy_whoever_else_includes_them(box):
+    roles = "{discovery: {capability: build}, patching: {gate: none}}"
+    shared = box.write("../shared.yaml", f"version: 1\ndefaults: {{network: []}}\nroles: {roles}")
+    box.write("../.config/cordon/policy.yaml", "version: 1\ninclude: ~/shared.yaml\ndefaults: {network: [a.test]}")
+    box.write("cordon.yaml", "version: 1\ninclude: ~/shared.yaml\ndefaults: {gate: local}")
+    box.cordon("trust", "--yes")
+    box.cordon("explain", "--host", "a.test", status=1)
+    for role, key, value in [("discovery", "capability", "build"), ("patching", "gate", "none")]:
+        box.sh("true", "--role", role, "--isolation", "container")
+        assert box.json("show")[key] == value
+    shared.write_text("version: 1")
+    assert "is not trusted" in box.refusal("run", "true")
 
 
 @pytest.mark.parametrize(

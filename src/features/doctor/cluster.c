@@ -34,7 +34,7 @@ static int check_rights(const struct cluster *cluster)
 }
 
 struct trial {
-    const struct cluster *cluster;
+    const struct policy *policy;
     const char *scratch;
     bool in_vm;
 };
@@ -44,9 +44,14 @@ static int supervise(void *context, struct run_result *result)
     static struct sandbox_spec spec;
     const struct trial *trial = context;
     AUTO_FREE char *state = path_join(trial->scratch, "state");
-    spec = (struct sandbox_spec){
-        .cluster = trial->cluster, .project = {path_join(trial->scratch, "project"), ""}, .quiet = true};
+    spec = (struct sandbox_spec){.cluster = &trial->policy->cluster,
+                                 .project = {path_join(trial->scratch, "project"), ""},
+                                 .quiet = true};
     policy_init(&spec.policy, "default");
+    /* The pod fetches these models' keys, and calls none of them. */
+    spec.policy.models = trial->policy->models;
+    spec.policy.model_count = trial->policy->model_count;
+    spec.policy.role.models = trial->policy->role.models;
     spec.policy.role.choices[CHOICE_SELFTEST] = SELFTEST_REQUIRED;
     spec.policy.role.choices[CHOICE_ISOLATION] = trial->in_vm ? ISOLATION_VM : ISOLATION_CONTAINER;
     spec.policy.role.choices[CHOICE_CAPABILITY] = trial->in_vm ? CAPABILITY_POC : CAPABILITY_BUILD;
@@ -56,7 +61,7 @@ static int supervise(void *context, struct run_result *result)
     return run_execute(&spec, result);
 }
 
-static int try_pod(const struct cluster *cluster, bool in_vm)
+static int try_pod(const struct policy *policy, bool in_vm)
 {
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_CLOSE int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
@@ -66,7 +71,7 @@ static int try_pod(const struct cluster *cluster, bool in_vm)
     AUTO_FREE char *scratch = path_join(state.path, "doctor-XXXXXX");
     if (!mkdtemp(scratch))
         return fail_errno("cannot write in %s", state.path);
-    int result = child_run_start(&child, null, supervise, &(struct trial){cluster, scratch, in_vm});
+    int result = child_run_start(&child, null, supervise, &(struct trial){policy, scratch, in_vm});
     struct verdict verdict =
         result < 0 ? (struct verdict){.status = -1, .why = *last_error()} : child_run_wait(&child);
     remove_tree(AT_FDCWD, scratch);
@@ -74,8 +79,9 @@ static int try_pod(const struct cluster *cluster, bool in_vm)
     return verdict.status ? -1 : 0;
 }
 
-bool doctor_check_cluster(json_t *checks, struct cluster *cluster, const char *name, bool with_vm)
+bool doctor_check_cluster(json_t *checks, struct policy *policy, const char *name, bool with_vm)
 {
+    struct cluster *cluster = &policy->cluster;
     int result = cluster_open(cluster, name);
     AUTO_FREE char *place = xformat("context %s, namespace %s", cluster->context ?: "of this pod",
                                     cluster->namespace ?: "of this pod");
@@ -83,7 +89,7 @@ bool doctor_check_cluster(json_t *checks, struct cluster *cluster, const char *n
     cluster->start_timeout = cluster->start_timeout ?: TRIAL_START_TIMEOUT;
     return doctor_report(checks, "kubectl", result, place) &&
            doctor_report(checks, "rights", check_rights(cluster), "you have all that a flow needs") &&
-           doctor_report(checks, "pod", try_pod(cluster, false), tried) &&
+           doctor_report(checks, "pod", try_pod(policy, false), tried) &&
            (!with_vm ||
-            doctor_report(checks, "vm", try_pod(cluster, true), "a trial run and a selftest worked, on KVM"));
+            doctor_report(checks, "vm", try_pod(policy, true), "a trial run and a selftest worked, on KVM"));
 }

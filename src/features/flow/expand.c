@@ -127,10 +127,11 @@ static void add_job(struct flow *flow, struct stage *stage, const struct job *so
                           source ? source->run.text : NULL, "id", "outcome", outcome_name(OUTCOME_QUEUED),
                           "reason", "pending_files", 0, "has_results", false, "earlier");
     enum job_state state = job_recall(flow, &job);
-    if (!*job.run.text && taken >= parallel && taken - parallel >= flow->limits.of[LIMIT_QUEUED_RUNS]) {
+    bool is_full = taken >= parallel && taken - parallel >= flow->limits.of[LIMIT_QUEUED_RUNS];
+    if (!*job.run.text && (is_full || stage->project->problem)) {
         AUTO_FREE char *why = xformat("too many were waiting: queued_runs is %ju",
                                       (uintmax_t)flow->limits.of[LIMIT_QUEUED_RUNS]);
-        stage_leave_out(stage, item, why);
+        stage_leave_out(stage, item, stage->project->problem ?: why);
         json_decref(job.entry);
         return;
     }
@@ -233,10 +234,6 @@ static void expand_stage(struct flow *flow, struct stage *stage)
 /* A stage draws only on those above it, so one pass is enough. */
 void flow_expand(struct flow *flow)
 {
-    STAGES_FOR_EACH (stage, flow) {
-        if (!stage->project->problem)
-            expand_stage(flow, stage);
-        else if (!stage->left_out && stage->definition == flow->definition->stages)
-            stage_leave_out(stage, NULL, stage->project->problem);
-    }
+    STAGES_FOR_EACH (stage, flow)
+        expand_stage(flow, stage);
 }

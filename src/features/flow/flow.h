@@ -51,7 +51,7 @@ struct job {
 struct flow_project {
     char *path;
     char *label;   /* its name among several; else NULL */
-    char *problem; /* why it is left out; or NULL */
+    char *problem; /* why no run may start in it, although those that it has stay; or NULL */
     json_t *json;  /* has its "code": the flow's record, or with a label, an entry in that's "projects" */
 };
 

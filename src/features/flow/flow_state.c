@@ -90,20 +90,23 @@ static void keep_warnings(struct flow *flow)
 }
 
 /* Its last process may have died with Jobs in the cluster, even if this one runs none. */
-static int sweep_earlier_jobs(const struct flow *flow)
+static void sweep_earlier_jobs(const struct flow *flow)
 {
     const json_t *json = json_object_get(flow->json, "cluster");
     AUTO(cluster_free)
     struct cluster cluster = {.context = json_get_bytes(json, "context"),
                               .namespace = json_get_bytes(json, "namespace")};
-    return json ? cluster_sweep(&cluster, &flow->id) : 0;
+    if (json && cluster_sweep(&cluster, &flow->id) < 0)
+        error_print();
+    json_object_del(flow->json, "cluster");
 }
 
 static int reopen(struct flow *flow)
 {
     flow->json = flow_read(flow->dir, &flow->id);
-    if (!flow->json || sweep_earlier_jobs(flow) < 0)
+    if (!flow->json)
         return -1;
+    sweep_earlier_jobs(flow);
     keep_warnings(flow);
     flow->earlier_time =
         amount_from_json(LIMIT_WALL_TIME, json_object_get(json_object_get(flow->json, "usage"), "wall_time"));

@@ -134,8 +134,9 @@ static int begin_project(struct flow *flow, const struct flow_project *project)
     }
     if (!has_other_code(project, &code))
         return 0;
+    json_object_set_new(flow->json, "code_changed", json_true());
     if (flow->current_files)
-        return json_object_set_new(flow->json, "code_changed", json_true());
+        return 0;
     if (catalog_load(&before, flow->dir, file) == 0)
         catalog_compare(&before, &code, &difference);
     AUTO_FREE char *changes = difference_describe(&difference);

@@ -104,11 +104,12 @@ int pod_run_pack(void *context, struct run_result *unused)
     const struct pod_run *run = context;
     AUTO_STATE struct state state = STATE_CLOSED;
     AUTO_RECORD struct record record = RECORD_CLOSED;
+    AUTO_STRV struct strv left_out = {0};
     (void)unused;
     if (state_open(&state) < 0 || record_open(&record, &state, &run->id) < 0 ||
         finalize_fully(&record, &state) < 0)
         return -1;
     unlink(BUNDLE_FILE);
     AUTO_CLOSE int to = open(BUNDLE_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return to < 0 ? fail_errno("cannot write " BUNDLE_FILE) : bundle_write(&record, true, to);
+    return to < 0 ? fail_errno("cannot write " BUNDLE_FILE) : bundle_write(&record, NULL, to, &left_out);
 }

@@ -37,7 +37,7 @@ static int flatten(const struct layers *layers, int to, uid_t owner)
             return fail_errno("%s", *name);
         if (flatten(&inner, dir, owner) < 0)
             return fail_context("%s", *name);
-        fchmod(dir, (status.st_mode & 0777) | 0700);
+        fchmod(dir, (status.st_mode & 0777) | 0500);
         futimens(dir, (struct timespec[]){status.st_atim, status.st_mtim});
     }
     return 0;
@@ -102,6 +102,9 @@ static int pack_stage(const struct sandbox *sandbox, int to)
             faccessat(record->dir, *part, F_OK, 0) == 0 ? make_owned(draft, *part, owner) : -1;
         if (dir >= 0 && tree_copy(&copy, record->dir, *part, dir) < 0)
             return fail_errno("cannot pack the run's %s directory", *part);
+        AUTO_STRV struct strv left_out = copy.left_out;
+        if (left_out.count && !streq(*part, STAGE_HOME))
+            return fail("/%s/%s cannot go to a pod: " TREE_NOT_PACKED, *part, left_out.items[0]);
     }
     AUTO_STRV struct strv names = {0};
     if (collect_capture(record, record->dir, &changes) < 0 || changeset_store(&changes, inner) < 0)

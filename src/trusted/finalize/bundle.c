@@ -8,6 +8,7 @@
 #include "common/confine/privilege.h"
 #include "trusted/git_state/git_state.h"
 #include "trusted/helpers/archive.h"
+#include "trusted/workspace/catalog.h"
 #include "trusted/workspace/stage.h"
 #include "trusted/workspace/tree_copy.h"
 
@@ -20,6 +21,9 @@
 /* These are read whole. */
 #define MAX_RECORD_BYTES ((off_t)64 << 20)
 #define MAX_LIST_BYTES ((off_t)512 << 20)
+
+#define MAX_NAMED_LEFT_OUT 20
+#define VOUCHERS 2 /* the first of these files */
 
 static const char *const files[] = {RECORD_FILE,        AUDIT_FILE,        TRANSCRIPT_FILE, "terminal",
                                     "stdout",           "stderr",          "exec-*.*",      "service-*.log",
@@ -40,44 +44,75 @@ static int find_owner(uid_t *owner)
     return geteuid() == 0 ? privilege_spare_id(HOST_ID_SANDBOX, owner) : 0;
 }
 
-static int gather(const struct record *record, bool with_home, int top, uid_t owner)
+/* Of all that is in `dir` but the record and the log, which vouch for it. An unpacker may change modes. */
+static int digest_of_contents(int dir, struct digest *digest)
+{
+    AUTO_STRV struct strv catalog = {0};
+    AUTO_STRV struct strv kept = {0};
+    if (catalog_scan(dir, &catalog, &(uint64_t){0}) < 0)
+        return -1;
+    STRV_FOR_EACH (line, &catalog)
+        if (!is_among(catalog_path(*line), files, VOUCHERS))
+            strv_take(&kept, xformat("%c%s", **line, strchr(*line + 2, ' ')));
+    *digest = catalog_digest(&kept);
+    return 0;
+}
+
+static int gather_directory(const struct record *record, const char *name, int to, uid_t owner,
+                            struct strv *left_out)
+{
+    /* Hard links can make a copy far larger than what the run was allowed to write. */
+    uint64_t used = record->usage.of[LIMIT_DISK] == UNLIMITED ? 0 : record->usage.of[LIMIT_DISK];
+    struct tree_copy copy = {
+        .use = TREE_TO_PACK, .owner = owner, .budget = MAX(used, record->limits.of[LIMIT_DISK])};
+    AUTO_CLOSE int dir = make_owned(to, name, owner);
+    int result = dir < 0 ? -1 : tree_copy(&copy, record->dir, name, dir);
+    AUTO_STRV struct strv paths = copy.left_out;
+    if (result < 0 && errno == EDQUOT) {
+        strv_add(left_out, name);
+        return remove_tree(to, name);
+    }
+    for (size_t i = 0; i < MIN(paths.count, MAX_NAMED_LEFT_OUT); i++)
+        strv_take(left_out, path_join(name, paths.items[i]));
+    return result;
+}
+
+static int gather(struct record *record, const char *file, int top, uid_t owner, struct strv *left_out)
 {
     AUTO_STRV struct strv names = {0};
+    struct digest contents;
     AUTO_FREE char *path = path_join("runs", record->id.text);
     AUTO_FREE char *header = xformat("{\"format\":1,\"run\":\"%s\"}\n", record->id.text);
     AUTO_CLOSE int to = make_owned(top, path, owner);
     if (to < 0 || create_file(top, HEADER_FILE, 0444, header, strlen(header)) < 0 ||
         fchmodat(top, HEADER_FILE, 0444, 0) < 0 || list_names(record->dir, &names) < 0)
+        return fail_errno("cannot write in the run's directory");
+    STRV_FOR_EACH (name, &names)
+        if ((is_among(*name, files + VOUCHERS, COUNT(files) - VOUCHERS) &&
+             tree_copy_one(record->dir, *name, to, owner) < 0) ||
+            (is_among(*name, directories, COUNT(directories) - !!file) &&
+             gather_directory(record, *name, to, owner, left_out) < 0))
+            return fail_errno("cannot pack the run's %s", *name);
+    if (digest_of_contents(to, &contents) < 0)
         return -1;
-    /* Hard links can make a copy far larger than what the run was allowed to write. */
-    uint64_t used = record->usage.of[LIMIT_DISK] == UNLIMITED ? 0 : record->usage.of[LIMIT_DISK];
-    STRV_FOR_EACH (name, &names) {
-        struct tree_copy copy = {
-            .use = TREE_TO_PACK, .owner = owner, .budget = MAX(used, record->limits.of[LIMIT_DISK])};
-        if (is_among(*name, files, COUNT(files)) && tree_copy_one(record->dir, *name, to, owner) < 0)
-            return -1;
-        if (!is_among(*name, directories, COUNT(directories) - !with_home))
-            continue;
-
-        AUTO_CLOSE int dir = make_owned(to, *name, owner);
-        int result = dir < 0 ? -1 : tree_copy(&copy, record->dir, *name, dir);
-        strv_free(&copy.left_out);
-        if (result < 0)
-            return -1;
-    }
+    json_t *fields = json_pack("{s:o, s:s}", "file", json_text(file), "contents", contents.text);
+    json_set_strv(fields, "left_out", left_out);
+    if (audit_log_action(record, "export", fields) < 0)
+        return -1;
+    for (size_t i = 0; i < VOUCHERS; i++)
+        if (tree_copy_one(record->dir, files[i], to, owner) < 0)
+            return fail_errno("cannot pack the run's %s", files[i]);
     return 0;
 }
 
-int bundle_write(const struct record *record, bool with_home, int to)
+int bundle_write(struct record *record, const char *file, int to, struct strv *left_out)
 {
     uid_t owner;
     if (find_owner(&owner) < 0)
         return -1;
     AUTO_CLOSE int top =
         remove_tree(record->dir, DIRECTORY) < 0 ? -1 : make_owned(record->dir, DIRECTORY, owner);
-    int result = top < 0 || gather(record, with_home, top, owner) < 0
-                     ? fail_errno("cannot gather the files of run %s", record->id.text)
-                     : archive_pack(top, owner, to);
+    int result = gather(record, file, top, owner, left_out) < 0 ? -1 : archive_pack(top, owner, to);
     remove_tree(record->dir, DIRECTORY);
     return result;
 }
@@ -154,10 +189,23 @@ static int check_changes(const struct changeset *set, uint64_t room)
     return 0;
 }
 
+/* A later sandbox is given these files unseen. */
+static int check_git_state(int run, uint64_t room)
+{
+    AUTO_CHANGESET struct changeset set = {0};
+    if (changeset_load_named(&set, run, KEPT_GIT_STATE) < 0)
+        return -1;
+    CHANGESET_FOR_EACH (change, &set)
+        if (change->withheld != WITHHELD_GIT || !after_prefix(change->path, ".git/"))
+            return fail("its copy of git's state is malformed");
+    return check_changes(&set, room);
+}
+
 int bundle_open(struct bundle *bundle, int file, int run, uint64_t max_bytes, const struct signing_key *key)
 {
     const struct record *record = &bundle->record;
     AUTO_AUDIT_REPORT struct audit_report report = {0};
+    struct digest contents;
     if (find_owner(&bundle->owner) < 0)
         return -1;
     bundle->state = (struct state){xstrdup("the bundle"), make_owned(run, DIRECTORY, bundle->owner)};
@@ -173,7 +221,13 @@ int bundle_open(struct bundle *bundle, int file, int run, uint64_t max_bytes, co
     bundle->output = TAKE(report.output);
     if (changeset_load(&bundle->changes, record->dir, record->changeset.digest.text) < 0)
         return -1;
-    return check_changes(&bundle->changes, max_bytes);
+    if (check_changes(&bundle->changes, max_bytes) < 0 || check_git_state(record->dir, max_bytes) < 0 ||
+        digest_of_contents(record->dir, &contents) < 0)
+        return -1;
+    json_get_strv(report.export, "left_out", &bundle->left_out);
+    return streq(contents.text, json_get_text_or_empty(report.export, "contents"))
+               ? 0
+               : fail("its files are not those that its log says were exported");
 }
 
 int bundle_take_directory(const struct bundle *bundle, const char *name, int run)
@@ -217,6 +271,7 @@ json_t *bundle_take_output(const struct bundle *bundle, const struct strv *servi
 void bundle_close(struct bundle *bundle)
 {
     changeset_free(&bundle->changes);
+    strv_free(&bundle->left_out);
     json_decref(TAKE(bundle->output));
     record_close(&bundle->record);
     state_close(&bundle->state);

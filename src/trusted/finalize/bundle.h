@@ -14,14 +14,19 @@
 #include "trusted/changeset/changeset.h"
 #include "trusted/record/audit.h"
 
-/* The record must be locked, and have its changeset. */
-int bundle_write(const struct record *record, bool with_home, int to);
+/*
+ * Logs the event "export", with a digest of the bundle's other files, and writes it. The record must be
+ * locked, and have its changeset. `file` is NULL in a pod. `left_out` gets the first few paths that no
+ * archive could hold.
+ */
+int bundle_write(struct record *record, const char *file, int to, struct strv *left_out);
 
 struct bundle {
     struct state state; /* where it is unpacked */
     struct record record;
     struct changeset changes;
     json_t *output; /* what its log's last event says of the kept files; or NULL */
+    struct strv left_out;
     uid_t owner;
 };
 #define BUNDLE_CLOSED                                  \

@@ -155,10 +155,11 @@ int review_merge(struct review *review, bool with_ignored)
     return 0;
 }
 
-/* The overlay marks where a renamed file came from, but those marks are lost in a VM and through --from. */
+/* The overlay marks where a renamed file came from, but those marks are lost in a VM, in a bundle and through
+ * --from. */
 static bool knows_lineage(const struct record *record)
 {
-    return backend_for_record(record)->keeps_rename_marks && !record->from;
+    return !record->origin && backend_for_record(record)->keeps_rename_marks && !record->from;
 }
 
 int review_prepare_moves(const struct review *review, struct selection *selection)

@@ -137,7 +137,7 @@ static int fill_workspace(const struct view_setup *setup)
     if (restore.earlier && git_state_restore(&restore, &with_git) < 0)
         return fail_context("cannot go on from run %s", restore.earlier->id.text);
     if (stage_restore(record->dir, restore.earlier ? &with_git : restore.changes, &lower, &git,
-                      sandbox->container.owner) < 0)
+                      sandbox->container.owner, false) < 0)
         return fail_context("cannot lay out the changes that the run starts with");
     return is_copy ? copy_workspace(record->dir, &lower, sandbox->container.owner,
                                     sandbox->control->limits->of[LIMIT_DISK])

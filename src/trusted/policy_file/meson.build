@@ -1,5 +1,6 @@
 sources = files(
   'dockerfile.c',
+  'include.c',
   'profile.c',
   'recipe.c',
   'schema.c',

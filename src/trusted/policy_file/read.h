@@ -21,7 +21,6 @@ struct policy_source {
     const char *file;
     const struct buf *text; /* NULL to read the file */
     bool is_ceiling, is_personal;
-    const struct policy_source *includer; /* or NULL */
     /*
      * Set for a project's own policy. A path that it names in the project must not lead out of it, and
      * scripts and certificates there are "pinned": they are trusted, and copied, along with the policy.

@@ -1,5 +1,5 @@
 /* The top of a policy file: roles and the audit log. */
-#include "trusted/policy_file/schema.h"
+#include "trusted/policy_file/include.h"
 
 #include "common/base/path.h"
 #include "common/base/text.h"
@@ -140,35 +140,53 @@ static int read_audit(const struct node *value, void *target)
     return read_fields(value, fields, COUNT(fields), &policy->audit);
 }
 
+static int skip(const struct node *value, void *target)
+{
+    (void)value, (void)target;
+    return 0;
+}
+
+static const struct field sections[] = {
+    {"version", read_version, 0, true},
+    {"include", skip, 0, false},
+    {"models", read_model_definitions, 0, false},
+    {"defaults", read_defaults, 0, false},
+    {"roles", read_roles, 0, false},
+    {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},
+    {"audit", read_audit, 0, false},
+    {"environment", read_environment, offsetof(struct policy, environment), false},
+    {"services", read_services, 0, false},
+    {"targets", read_targets, offsetof(struct policy, role), false},
+    {"flows", read_flows, offsetof(struct policy, flows), false},
+    {"cluster", read_cluster, offsetof(struct policy, cluster), false},
+};
+
+static int check_top(const struct node *root)
+{
+    static const char *const project_keys[] = {"environment", "services", "targets", "flows"};
+    struct field keys[COUNT(sections)];
+    FOR_EACH (key, project_keys)
+        if (reader_of(root)->source->is_personal && node_member(root, *key))
+            return node_fail(node_member(root, *key), "'%s' belongs in a project's policy", *key);
+    for (size_t i = 0; i < COUNT(keys); i++)
+        keys[i] = sections[i].required ? sections[i] : (struct field){sections[i].key, skip, 0, false};
+    return read_fields(root, keys, COUNT(keys), reader_of(root)->policy);
+}
+
 int policy_read(struct policy *policy, const struct policy_source *source)
 {
-    static const struct field fields[] = {
-        {"version", read_version, 0, true},
-        {"include", read_includes, 0, false},
-        {"models", read_model_definitions, 0, false},
-        {"defaults", read_defaults, 0, false},
-        {"roles", read_roles, 0, false},
-        {"proxy", read_outer_proxy, offsetof(struct policy, proxy), false},
-        {"audit", read_audit, 0, false},
-        {"environment", read_environment, offsetof(struct policy, environment), false},
-        {"services", read_services, 0, false},
-        {"targets", read_targets, offsetof(struct policy, role), false},
-        {"flows", read_flows, offsetof(struct policy, flows), false},
-        {"cluster", read_cluster, offsetof(struct policy, cluster), false},
-    };
-    AUTO_DOCUMENT struct document document = {.context = &(struct policy_reader){policy, source}};
-    const struct buf *text = source->text;
-    int parsed = text ? document_parse(&document, source->file, text->data ?: "", text->length)
-                      : document_load(&document, source->file);
-    if (parsed < 0)
+    AUTO_POLICY_PARTS struct policy_parts parts = {0};
+    if (policy_parts_load(&parts, policy, source, check_top) < 0)
         return -1;
-    static const char *const project_keys[] = {"environment", "services", "targets", "flows"};
-    FOR_EACH (key, project_keys)
-        if (source->is_personal && node_member(document.root, *key))
-            return node_fail(node_member(document.root, *key), "'%s' belongs in a project's policy", *key);
-    if (!source->is_ceiling && !source->is_personal && !source->includer)
+    if (!source->is_ceiling && !source->is_personal)
         policy->file = xstrdup(source->file);
-    return read_fields(document.root, fields, COUNT(fields), policy);
+    FOR_EACH (section, sections)
+        for (size_t i = 0; i < parts.root_count; i++) {
+            const struct node *value = node_member(parts.roots[i], section->key);
+            if (value && section->read(value, (char *)policy + section->offset) < 0)
+                return -1;
+        }
+    return 0;
 }
 
 int policy_start_with_ceiling(struct policy *policy, const char *role)

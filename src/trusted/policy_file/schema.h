@@ -76,4 +76,5 @@ int read_outer_proxy(const struct node *value, void *target);
 /* Reads a `struct cluster`. */
 int read_cluster(const struct node *value, void *target);
 /* Reads each policy that is named into a `struct policy`. */
-int read_includes(const struct node *value, void *policy);
+/* `path` is where it lies, from which its own relative paths start. `text` may be the trusted copy's. */
+int read_included_file(const struct node *value, char **path, struct buf *text);

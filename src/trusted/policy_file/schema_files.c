@@ -6,10 +6,6 @@
 
 #include <unistd.h>
 
-enum {
-    MAX_INCLUDES = 32
-};
-
 /*
  * Refuses a path that enters the project and then leaves it by a link. A project can change where its links
  * lead at any time, long after its policy was trusted.
@@ -82,52 +78,20 @@ int read_pinned_path(const struct node *value, void *target)
     return read_path(value, target) < 0 ? -1 : pin(value, target, false);
 }
 
-/* Its own relative paths start from where it lies, although its text may be that of the trusted copy. */
-static int read_include(const struct node *value, struct policy *policy)
+int read_included_file(const struct node *value, char **path, struct buf *text)
 {
-    AUTO_FREE char *path = NULL;
-    AUTO_BUF struct buf text = {0};
     struct stat status;
-    if (read_path(value, &path) < 0)
+    if (read_path(value, path) < 0)
         return -1;
-    AUTO_FREE char *stored = xstrdup(path);
-    struct policy_source source = *reader_of(value)->source;
-    for (const struct policy_source *above = &source; above; above = above->includer) {
-        AUTO_FREE char *one = realpath(above->file, NULL), *other = realpath(path, NULL);
-        if (one && other && streq(one, other))
-            return node_fail(value, "%s would include itself", path);
-    }
-    if (strv_contains(&policy->includes, path))
-        return 0;
-    if (policy->includes.count == MAX_INCLUDES)
-        return node_fail(value, "a policy includes at most %d files", MAX_INCLUDES);
-    strv_add(&policy->includes, path);
+    AUTO_FREE char *stored = xstrdup(*path);
     if (pin(value, &stored, true) < 0)
         return -1;
     AUTO_FREE char *real = realpath(stored, NULL);
     AUTO_CLOSE int fd = real ? open_regular(AT_FDCWD, real, &status) : -1;
-    if (fd < 0 || read_all(fd, &text, DOCUMENT_MAX_BYTES) < 0) {
-        fail_errno("cannot include %s", path);
-        return node_add_location(value);
-    }
-    source.includer = reader_of(value)->source;
-    source.file = path;
-    source.text = &text;
-    return policy_read(policy, &source);
-}
-
-int read_includes(const struct node *value, void *policy)
-{
-    if (reader_of(value)->source->is_ceiling)
-        return node_fail(value, "a ceiling is one file, so that root alone decides what it says");
-    if (value->kind == NODE_SCALAR)
-        return read_include(value, policy);
-    if (value->kind != NODE_NULL && node_expect(value, NODE_LIST) < 0)
-        return -1;
-    for (size_t i = 0; i < value->count; i++)
-        if (read_include(value->children[i], policy) < 0)
-            return -1;
-    return 0;
+    if (fd >= 0 && read_all(fd, text, DOCUMENT_MAX_BYTES) == 0)
+        return 0;
+    fail_errno("cannot include %s", *path);
+    return node_add_location(value);
 }
 
 /*

@@ -91,6 +91,7 @@ struct audit_report {
     uint64_t torn_bytes; /* at the end of a lost run's log, which have yet to be cut */
     json_t *repairs;     /* the log_cut and log_adopted events, without the chain's fields; or NULL */
     json_t *output;      /* what the event "end" says of the kept files; or NULL */
+    json_t *export;      /* the last event of that name; or NULL */
 };
 
 #define AUTO_AUDIT_REPORT AUTO(audit_report_free)

@@ -12,7 +12,7 @@
 
 /* What the log says of the run, to be compared with the record. */
 struct log_summary {
-    json_t *start, *sandbox, *vm, *losses, *end, *changeset, *last_act;
+    json_t *start, *sandbox, *vm, *losses, *end, *changeset, *last_act, *export;
     json_t *repairs;
     uint64_t execs, torn_bytes;
 };
@@ -26,6 +26,7 @@ static void log_summary_free(struct log_summary *log_summary)
     json_decref(log_summary->last_act);
     json_decref(log_summary->end);
     json_decref(log_summary->changeset);
+    json_decref(log_summary->export);
     json_decref(log_summary->repairs);
 }
 
@@ -46,6 +47,7 @@ static void remember(struct log_summary *log_summary, json_t *event)
     bool is_act = streq(name, "applied") || streq(name, "undone");
     json_t **slot = streq(name, "start")     ? &log_summary->start
                     : streq(name, "sandbox") ? &log_summary->sandbox
+                    : streq(name, "export")  ? &log_summary->export
                     : streq(name, "vm")      ? &log_summary->vm
                     : streq(name, "losses")  ? &log_summary->losses
                     : (is_act && json_get_text(event, "state")) || streq(name, "discard")
@@ -279,6 +281,7 @@ int audit_verify(const struct record *record, const struct state *state, const s
                                     .has_end = log_summary.end != NULL,
                                     .torn_bytes = log_summary.torn_bytes,
                                     .repairs = TAKE(log_summary.repairs),
+                                    .export = TAKE(log_summary.export),
                                     .output = json_incref(json_object_get(log_summary.end, "output"))};
     return check_against_record(record, &log_summary);
 }
@@ -287,6 +290,7 @@ void audit_report_free(struct audit_report *report)
 {
     json_decref(TAKE(report->repairs));
     json_decref(TAKE(report->output));
+    json_decref(TAKE(report->export));
 }
 
 char *audit_describe_repair(const json_t *repair)

@@ -10,12 +10,14 @@
 #include "common/base/error.h"
 #include "common/base/fd.h"
 #include "common/base/json.h"
+#include "common/base/path.h"
 #include "trusted/finalize/bundle.h"
 #include "trusted/finalize/collect.h"
 #include "trusted/record/live.h"
 #include "trusted/record/record_json.h"
 #include "trusted/workspace/held_base.h"
 #include "trusted/workspace/stage.h"
+#include "trusted/workspace/tree_copy.h"
 
 #include <sys/param.h>
 #include <sys/wait.h>
@@ -224,7 +226,7 @@ static int lay_changes(struct run *run, const struct changeset *changes)
         if (emptied < 0)
             return fail_errno("cannot write in the run's directory");
     }
-    return stage_restore(dir, changes, &lower, &git, owner);
+    return stage_restore(dir, changes, &lower, &git, owner, true);
 }
 
 /* An end that the command chose is left for run_finish to decide, from its status. */
@@ -246,6 +248,19 @@ static void take_ending(struct run *run, const struct record *theirs)
                       theirs->outcome == OUTCOME_LOST;
         run_end(control, is_cut ? theirs->outcome : OUTCOME_ERROR, STATUS_ERROR);
     }
+}
+
+/* A later stage would take the rest of the results for all of them. */
+static int take_left_out(struct run *run, const struct strv *paths)
+{
+    STRV_FOR_EACH (path, paths) {
+        if (run_log(&run->control, "not_copied",
+                    json_pack("{s:o, s:s}", "path", json_text(*path), "reason", TREE_NOT_PACKED)) < 0)
+            return -1;
+        if (path_below(*path, STAGE_OUT) && run_is_going(&run->control))
+            return fail("it lacks /%s: " TREE_NOT_PACKED, *path);
+    }
+    return 0;
 }
 
 int run_take_bundle(struct run *run)
@@ -274,5 +289,5 @@ int run_take_bundle(struct run *run)
         !(run->remote.output = bundle_take_output(&bundle, &record->services, record->dir)))
         return -1;
     take_ending(run, theirs);
-    return 0;
+    return take_left_out(run, &bundle.left_out);
 }

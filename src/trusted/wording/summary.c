@@ -30,11 +30,12 @@ static void describe_usage(const struct run_summary *run, struct buf *text)
     buf_putc(text, '.');
     uint64_t calls = run->usage->of[LIMIT_TOOL_CALLS], refused = run->refused_calls;
     if (run->usage->of[LIMIT_TOKENS]) {
+        /* The proxy of a run on a cluster is in its pod. */
+        bool is_unpriced = run->gateway->gauges ? run->gateway->gauges->has_unpriced
+                                                : run->usage->of[LIMIT_COST] == UNLIMITED;
         buf_printf(text, "\nIts model used %s tokens, %s%s, and made %ju tool call%s",
-                   used(run, LIMIT_TOKENS).text,
-                   run->gateway->gauges->has_unpriced ? "at an unknown price" : "for ",
-                   run->gateway->gauges->has_unpriced ? "" : used(run, LIMIT_COST).text, (uintmax_t)calls,
-                   plural(calls));
+                   used(run, LIMIT_TOKENS).text, is_unpriced ? "at an unknown price" : "for ",
+                   is_unpriced ? "" : used(run, LIMIT_COST).text, (uintmax_t)calls, plural(calls));
         if (refused)
             buf_printf(text, "; %ju %s refused", (uintmax_t)refused, refused == 1 ? "was" : "were");
         buf_putc(text, '.');

@@ -33,9 +33,6 @@ enum {
     MAX_PATH_BYTES = 3800,
 };
 
-/* The holes in sparse files cost the sandbox nothing, but are written out in full here and by `apply`. */
-#define MAX_HOLE_BYTES ((uint64_t)1 << 30)
-
 struct capture {
     const struct record *record;
     const struct capture_input *input;
@@ -226,7 +223,7 @@ static enum withheld reason_to_drop(struct capture *capture, const struct level 
     uint64_t stored = (uint64_t)upper->st_blocks * 512 / (upper->st_nlink > 2 ? upper->st_nlink : 1);
     uint64_t hole_bytes = size > stored + (1 << 20) ? size - stored : 0;
     if (level->depth > MAX_DEPTH || capture->path.length > MAX_PATH_BYTES ||
-        hole_bytes > MAX_HOLE_BYTES - capture->hole_bytes)
+        hole_bytes > STAGE_MAX_HOLE_BYTES - capture->hole_bytes)
         return WITHHELD_OVERSIZE;
     capture->hole_bytes += hole_bytes;
     return WITHHELD_NOT;

@@ -11,6 +11,7 @@
 struct restore {
     const struct layers *lower;
     uid_t owner;
+    bool has_stand_ins;
     int upper;
     /* the directories made, parents first, and the mode that each is to get */
     struct strv directories, modes;
@@ -48,11 +49,20 @@ static int make_parents(struct restore *restore, const char *path)
     return 0;
 }
 
+/* What a capture leaves out again, for the same reason. */
+static int make_stand_in(int dir, const char *name, enum withheld withheld)
+{
+    if (withheld != WITHHELD_OVERSIZE)
+        return mkfifoat(dir, name, 0600);
+    AUTO_CLOSE int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd < 0 ? -1 : ftruncate(fd, 2 * (off_t)STAGE_MAX_HOLE_BYTES);
+}
+
 static int restore_change(struct restore *restore, const struct change *change)
 {
     struct stat status;
     /* A whiteout with nothing under it would show in listings. */
-    if (change->new.type == ENTRY_SPECIAL ||
+    if ((change->new.type == ENTRY_SPECIAL && !restore->has_stand_ins) ||
         (change->new.type == ENTRY_NONE &&layers_stat(restore->lower, change->path, &status) < 0))
         return 0;
     if (make_parents(restore, change->path) < 0)
@@ -64,6 +74,8 @@ static int restore_change(struct restore *restore, const struct change *change)
     }
     const char *name;
     AUTO_CLOSE int dir = open_parent(restore->upper, change->path, &name);
+    if (change->new.type == ENTRY_SPECIAL)
+        return make_stand_in(dir, name, change->withheld) < 0 ? fail_errno("cannot create it") : 0;
     if (change->new.type == ENTRY_NONE)
         return mknodat(dir, name, S_IFCHR, makedev(0, 0)) < 0 ? fail_errno("cannot mark it deleted") : 0;
     if (version_extract(&change->new, dir, name) < 0)
@@ -103,7 +115,7 @@ static int restore_layer(struct restore restore, int run, const char *layer, con
 }
 
 int stage_restore(int run, const struct changeset *set, const struct layers *lower, const struct layers *git,
-                  uid_t owner)
+                  uid_t owner, bool with_stand_ins)
 {
     AUTO_CHANGESET struct changeset in_tree = {0};
     AUTO_CHANGESET struct changeset in_git = {0};
@@ -112,9 +124,11 @@ int stage_restore(int run, const struct changeset *set, const struct layers *low
         if (!change->is_done)
             changeset_add(inner ? &in_git : &in_tree, inner ?: change->path, *change);
     }
-    if (restore_layer((struct restore){.lower = lower, .owner = owner}, run, STAGE_UPPER, &in_tree) < 0)
+    if (restore_layer((struct restore){.lower = lower, .owner = owner, .has_stand_ins = with_stand_ins}, run,
+                      STAGE_UPPER, &in_tree) < 0)
         return -1;
-    return in_git.count
-               ? restore_layer((struct restore){.lower = git, .owner = owner}, run, STAGE_GIT_UPPER, &in_git)
-               : 0;
+    return in_git.count ? restore_layer(
+                              (struct restore){.lower = git, .owner = owner, .has_stand_ins = with_stand_ins},
+                              run, STAGE_GIT_UPPER, &in_git)
+                        : 0;
 }

@@ -36,6 +36,9 @@
 #define LAYER_WORKSPACE "workspace"
 #define LAYER_HOST "host"
 #define LAYER_MAX_DEPTH 256
+/* The holes in sparse files cost the sandbox nothing, but are written out in full by a capture and by
+ * `apply`. */
+#define STAGE_MAX_HOLE_BYTES ((uint64_t)1 << 30)
 #define SNAPSHOT_CODE "code" /* the catalog of the project's files that a snapshot pins */
 
 /* Makes the directories. `owner` is -1, or the id to give them. */
@@ -62,10 +65,11 @@ bool stage_open_lower(int run, const char *prefix, int snapshot, struct layers *
 
 /*
  * Fills a new stage with changes, whose old sides are what `lower` has. `git` is what lies beneath the layer
- * of a git directory outside the project, and is otherwise empty.
+ * of a git directory outside the project, and is otherwise empty. An entry whose contents were not kept is
+ * passed over, or else gets a stand-in, for a stage that is only to be captured.
  */
 int stage_restore(int run, const struct changeset *set, const struct layers *lower, const struct layers *git,
-                  uid_t owner);
+                  uid_t owner, bool with_stand_ins);
 /* Copies an earlier run's home and /out. */
 int stage_inherit(int run, int earlier_run, uid_t owner, uint64_t max_bytes);
 /* Copies a directory, if it exists, to `path` in the stage. */

@@ -5,6 +5,7 @@
 #include "trusted/changeset/changeset.h"
 #include "trusted/workspace/access.h"
 #include "trusted/workspace/mask.h"
+#include "trusted/workspace/stage.h"
 
 #include <errno.h>
 #include <linux/fs.h>
@@ -13,6 +14,8 @@
 
 enum {
     MAX_DEPTH = 256,
+    MAX_PACKED_DEPTH = 250, /* these two leave room for the directories above it in the archive */
+    MAX_PACKED_PATH_BYTES = 3800,
     MAX_FOUND_PATH_BYTES = 1024,
     MAX_UNSEARCHED_BYTES = 1 << 20, /* a file this small that fills its blocks is not searched for holes */
 };
@@ -86,6 +89,17 @@ static bool is_wanted(const struct tree_copy *copy, const struct level *level, c
            (S_ISLNK(mode) && copy->use <= TREE_LAYER) || (S_ISCHR(mode) && copy->use == TREE_LAYER);
 }
 
+static bool fits_in_archive(struct tree_copy *copy, int depth, const char *path, const struct stat *status)
+{
+    uint64_t size = (uint64_t)status->st_size, stored = (uint64_t)status->st_blocks * 512;
+    uint64_t holes = size > stored + (1 << 20) ? size - stored : 0;
+    if (depth >= MAX_PACKED_DEPTH || strlen(path) > MAX_PACKED_PATH_BYTES ||
+        holes > STAGE_MAX_HOLE_BYTES - copy->hole_bytes)
+        return false;
+    copy->hole_bytes += holes;
+    return true;
+}
+
 static int copy_entry(struct tree_copy *copy, const struct level *level, const char *name)
 {
     AUTO_FREE char *path = path_join(level->path, name);
@@ -94,7 +108,8 @@ static int copy_entry(struct tree_copy *copy, const struct level *level, const c
     struct stat status;
     if (fstatat(level->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
-    if (!is_wanted(copy, level, name, status.st_mode)) {
+    if (!is_wanted(copy, level, name, status.st_mode) ||
+        (copy->use == TREE_TO_PACK && !fits_in_archive(copy, level->depth, path, &status))) {
         strv_add(&copy->left_out, path);
         return 0;
     }

@@ -7,18 +7,20 @@
 
 enum tree_use {
     TREE_EXACT_COPY, /* an exact copy, for a run that continues the same work */
-    TREE_TO_PACK,    /* the same, but its owner can read all of it */
+    TREE_TO_PACK,    /* the same, but its owner can read all of it, and it fits in an archive */
     TREE_LAYER,      /* an exact copy, with its whiteouts */
     TREE_FOR_ROLE,   /* no links, which could trick the receiving role into reading its own files */
     TREE_FOR_HOST,   /* no links, no executable bits, and no git directories, whose settings run programs */
 };
+
+#define TREE_NOT_PACKED "it is a special file, a huge sparse one, or nested too deeply"
 
 struct tree_copy {
     enum tree_use use;
     uid_t owner;      /* -1, or the id to give it */
     uint64_t budget;  /* bytes that may yet be written */
     const char *only; /* the one path to take, with all below it; or NULL */
-    uint64_t files;
+    uint64_t files, hole_bytes;
     struct strv left_out;
 };
 
