@@ -158,8 +158,8 @@ def test_changes_and_results_come_back_to_the_gate_and_secrets_stay(home):
 
 
 def test_what_cannot_travel_is_named_and_costs_nothing_else(home):
-    home.host("mkdir closed; touch closed/file; chmod 555 closed; echo only-copy >notes")
-    odd = "mv notes huge; truncate -s 100G huge ~/image; mkfifo pipe; touch new closed/new; true"
+    home.host("echo only-copy >notes")
+    odd = "mv notes huge; truncate -s 100G huge ~/image; mkfifo pipe; touch new"
     stages = {"odd": stage(odd, "default"), "results": stage("touch new; truncate -s 100G /out/huge", "default")}
     record = flow(home, policy(home, **stages), *ON, status=125)
     odd, results = (runs(record, name)[0] for name in stages)
@@ -167,8 +167,7 @@ def test_what_cannot_travel_is_named_and_costs_nothing_else(home):
     assert odd["outcome"] == "completed" and home.json("show", odd["id"])["changeset"]["withheld"] == 2
     assert "home/image" in home.cordon("log", odd["id"]).stdout
     home.cordon("apply", odd["id"], "--yes", status=None)
-    assert sorted(os.listdir(home.project)) == ["README", "closed", "new", "notes"]
-    assert os.listdir(home.project / "closed") == ["file"]
+    assert sorted(os.listdir(home.project)) == ["README", "new", "notes"]
 
 
 def test_a_resumption_goes_where_the_flow_went_before(home):

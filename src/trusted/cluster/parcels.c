@@ -37,7 +37,7 @@ static int flatten(const struct layers *layers, int to, uid_t owner)
             return fail_errno("%s", *name);
         if (flatten(&inner, dir, owner) < 0)
             return fail_context("%s", *name);
-        fchmod(dir, (status.st_mode & 0777) | 0500);
+        fchmod(dir, (status.st_mode & 0777) | 0700);
         futimens(dir, (struct timespec[]){status.st_atim, status.st_mtim});
     }
     return 0;
