@@ -96,5 +96,10 @@ int monitor_explain(const struct monitor *monitor)
         if (line)
             return fail_remedy("Its last words: %.*s", (int)(length < 300 ? length : 300), line);
     }
-    return -1;
+    size_t end = monitor->log.length, start;
+    while (end && strchr("\r\n", monitor->log.data[end - 1]))
+        end--;
+    for (start = end; start && end - start < 300 && monitor->log.data[start - 1] != '\n';)
+        start--;
+    return end ? fail_remedy("Its last words: %.*s", (int)(end - start), monitor->log.data + start) : -1;
 }
