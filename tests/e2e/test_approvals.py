@@ -51,6 +51,7 @@ def test_an_approval_is_for_what_was_shown(box):
     assert run.wait() == 137 and not run.stdout.read() and box.json("approvals") == []
 
 
+@pytest.mark.container_only
 def test_a_timeout_denies_and_waiting_is_not_idleness(box):
     [(_, text)] = box.ask("show('chat')", ASK + ", limits: {approval_timeout: 2s, idle_time: 1500ms}")
     assert "canary" not in text and "none came in time" in text
@@ -74,6 +75,7 @@ def test_a_client_that_leaves_takes_its_question_along(box):
     assert run.poll() is None
 
 
+@pytest.mark.container_only
 def test_nothing_in_a_sandbox_can_approve(box):
     run = box.popen(box.asking("show('messages')", ASK))
     waiting = box.waiting()
@@ -105,6 +107,7 @@ def test_an_approval_covers_a_requests_body(box, web, how):
     assert box.waiting()["input"]["body_start"] == "body-1" and not web.requests
 
 
+@pytest.mark.container_only
 def test_a_flood_of_withdrawn_questions_blocks_nothing(box):
     program = """
 import socket

@@ -23,6 +23,7 @@ def key(box):
     return box.root / "audit.key"
 
 
+@pytest.mark.container_only
 def test_the_log_tells_the_whole_story(box, model):
     script = f"{REQUEST}/v1/messages; {REQUEST}/v1/files; echo x >file; echo oops >&2"
     printed = box.sh(script, "--model", "anthropic", "--env", "TOKEN=canary-value", "--limit", "wall_time=1m")
@@ -187,6 +188,7 @@ def test_a_cut_that_cannot_be_logged_is_not_made(box):
     assert path.read_bytes() == before and not box.json("verify", status=1)["intact"]
 
 
+@pytest.mark.container_only
 def test_adopting_events_that_the_record_lacks_is_an_event(box):
     box.sh("touch file")
     box.cordon("diff")
@@ -278,6 +280,7 @@ def test_events_go_to_a_command(box):
     assert copy.read_bytes() == (box.run_directory() / "audit.jsonl").read_bytes() and b'"diff"' in copy.read_bytes()
 
 
+@pytest.mark.container_only
 def test_a_collector_that_dies_stops_the_run(box):
     policy = box.policy("audit: {command: [head, -n, '2']}")
     process = box.start("echo ready; sleep 60", "--policy", policy, "--name", "job")

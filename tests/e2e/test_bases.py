@@ -270,6 +270,7 @@ class Helper:
         return reply[12:].partition(b"\0")[0].decode() if reply else "no reply"
 
 
+@pytest.mark.container_only
 def test_the_helper_is_confined_before_it_reads(box):
     box.host("mkdir into; mkfifo silent")
     with open(box.project / "silent", "r+b", buffering=0), Helper(box, Helper.UNPACK, "into", "silent").channel:

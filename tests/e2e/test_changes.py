@@ -210,6 +210,7 @@ def test_an_altered_changeset_is_refused(box, name):
     assert os.listdir(box.project) == ["README"]
 
 
+@pytest.mark.container_only
 def test_awkward_trees_do_not_break_the_changeset(box):
     program = """import os
 open('kept', 'w').write('x'); open('sparse', 'w').truncate(1 << 40)

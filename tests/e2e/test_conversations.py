@@ -139,6 +139,8 @@ def test_it_survives_the_supervisors_death(box, then):
     wait_for(lambda: box.json("show", "lost")["outcome"] == "lost")
     if then == "discard":
         box.cordon("discard", "lost")
+    elif box.tier == "vm":
+        box.cordon("diff", "lost")  # which reads the guest's disk
     assert run(box, "cat log/x.jsonl") == "one\n"
 
 

@@ -119,6 +119,7 @@ def test_a_run_with_no_authority_gets_a_tunnel_and_is_told_so(box, https):
     assert box.events("allow")[0]["tunnel"]
 
 
+@pytest.mark.container_only
 def test_revoking_cuts_what_is_open(box, serve):
     server = serve(Raw(echo))
     target = f"127.0.0.1:{server.port}"

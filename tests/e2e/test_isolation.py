@@ -33,8 +33,11 @@ def test_every_layer_is_on(box):
 
 def test_the_host_is_not_visible(box):
     canary = box.write(box.home / "canary", "x")
-    for path in (canary, box.state, "/root", "/etc/shadow", "/sys/class", "/var/lib/dpkg/status"):
+    for path in (canary, box.state, "/root", "/etc/shadow", "/var/lib/dpkg/status"):
         assert attempt(box, f"os.stat({str(path)!r})") == "ENOENT"
+    if box.tier == "vm":
+        return  # the rest is the guest's own
+    assert attempt(box, "os.stat('/sys/class')") == "ENOENT"
     assert box.sh("ls -A $HOME /tmp /run /dev/shm | grep -v '^/' | xargs") == "cordon lock postgresql project\n"
     assert box.sh(f"find /var/tmp -path {box.project} -prune -o ! -type d -print") == ""
     assert box.sh("cat /proc/keys; echo /proc/[0-9]*") == "/proc/1 /proc/2\n"

@@ -169,6 +169,7 @@ BAD_ANSWERS = {
 
 
 @pytest.mark.parametrize("fault", BAD_ANSWERS)
+@pytest.mark.container_only
 def test_a_malformed_answer_is_refused(box, fault):
     box.sh("echo new >f")
     copy = shutil.copy(box.program, box.root)
@@ -176,6 +177,7 @@ def test_a_malformed_answer_is_refused(box, fault):
     assert "cordon-diff failed" in box.call([copy, "diff"], status=125).stderr
 
 
+@pytest.mark.container_only
 def test_a_helper_that_dies_is_not_taken_for_a_closed_pager(box):
     box.sh("seq 1000000 >f")
     copy = shutil.copy(box.program, box.root)

@@ -119,6 +119,7 @@ def test_a_visitor_is_not_idleness(box):
     box.cordon("exec", "job", "sleep", "3")
 
 
+@pytest.mark.container_only
 def test_defaults_protect_the_host(box):
     box.sh("true")
     limits, disk = box.json("show")["limits"], os.statvfs(box.root)
@@ -145,6 +146,7 @@ def test_output_is_cut_at_the_limit_over_both_streams(box):
     assert done.stdout.count("\0") + done.stderr.count("\0") == 1000
 
 
+@pytest.mark.container_only
 def test_output_and_requests_are_not_idleness(box, model):
     model.answer = lambda handler, _: time.sleep(3) or handler.send(200, b"{}")
     wait = 'curl -s -H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/v1/models'

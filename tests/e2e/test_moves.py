@@ -78,6 +78,7 @@ def check_move(box, script, *flags):
 
 
 @pytest.mark.parametrize("move", MOVES)
+@pytest.mark.container_only
 def test_the_old_place_stays(box, move):
     start(box)
     kept = check_move(box, MOVES[move])
@@ -122,6 +123,7 @@ def test_a_long_chain(user_box):
         "sed -i.bak s/item7/thing/ notes; rm short",
     ],
 )
+@pytest.mark.container_only
 def test_what_is_no_half_of_a_move_is_applied(box, script):
     start(box)
     box.sh("mkdir data; " + script, "--name", "r")
@@ -231,6 +233,7 @@ def test_a_branch_has_no_half_of_a_move(box, script, kept):
         ("mv notes renamed; echo object >data/built", False),
     ],
 )
+@pytest.mark.container_only
 def test_gc_keeps_what_may_be_the_only_copy(box, script, stays):
     start(box)
     box.sh("mkdir data; " + script, "--name", "r")

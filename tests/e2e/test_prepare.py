@@ -40,6 +40,7 @@ def test_a_c_project_is_built_on_the_host_and_runs_start_from_that(box):
     assert "cannot be exported" in box.refusal("snapshots", "export", box.root / "x.tar")
 
 
+@pytest.mark.container_only
 def test_set_up_is_root_inside_and_has_no_key_no_secret_and_no_reach(box):
     box.env.update(ANTHROPIC_API_KEY=KEY, CANARY="canary")
     box.write(".env", "canary")

@@ -111,6 +111,7 @@ def test_the_outcome_usage_and_timeline(box, provider, web):
 
 
 @pytest.mark.parametrize("outcome", ["failed", "limit", "killed", "lost"])
+@pytest.mark.container_only
 def test_a_run_that_did_not_complete_never_looks_finished(box, outcome):
     rest = {"failed": "exit 3", "limit": "seq 1000"}.get(outcome, "sleep 100")
     run = box.start(f"echo half >README; echo; {rest}", "--limit", "output=1000")
@@ -126,6 +127,7 @@ def test_a_run_that_did_not_complete_never_looks_finished(box, outcome):
     assert [row.texts("th") for row in page.all(".reached")] == [["output"]] * (outcome == "limit")
 
 
+@pytest.mark.container_only
 def test_a_run_that_has_not_begun(box):
     limit = ["--limit", "parallel_runs=1"]
     box.start("echo; sleep 100", *limit)

@@ -113,6 +113,7 @@ def test_tokens_in_gits_configuration_are_gone(box):
     assert tree(box.project, skip=()) == before
 
 
+@pytest.mark.container_only
 def test_removing_a_directory_spares_its_secrets(box):
     for name in (
         "gone/deep/.env",

@@ -85,6 +85,7 @@ class OpenProxy(socketserver.StreamRequestHandler):
             self.wfile.write(upstream.recv(4096))
 
 
+@pytest.mark.container_only
 def test_every_invariant_holds_and_nothing_is_left(box):
     box.sh("echo work >file")
     latest, home = box.json("show"), tree(box.home)
@@ -199,6 +200,7 @@ def test_a_nested_role_waives_two_layers(user_box):
     assert having(result["probes"], "waived") == {"landlock", "inner_namespace"}
 
 
+@pytest.mark.container_only
 def test_on_a_snapshot(box):
     snapshot = pinning.prepare(box, REQUIRED)["snapshot"]
     assert remedy(box.refusal("run", "true")) == ["selftest"]

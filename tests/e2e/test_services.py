@@ -305,6 +305,7 @@ def test_lint_knows_that_no_budget_binds_it(user_box):
         assert found == {"unmetered-model", *expected}
 
 
+@pytest.mark.container_only
 def test_the_air_gap(box, agents):
     box.env["PATH"] = f"{agents}:{box.env['PATH']}"
     box.write("scripted_model.py", (DEMO / "scripted_model.py").read_text())

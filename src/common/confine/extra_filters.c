@@ -25,9 +25,10 @@ static int answer_calls(const unsigned *calls, size_t count, unsigned error)
     code[count + 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
     code[count + 2] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error);
     if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
-                &(struct sock_fprog){(unsigned short)(count + 3), code}) < 0)
-        return fail_errno("cannot load a system call filter");
-    return 0;
+                &(struct sock_fprog){(unsigned short)(count + 3), code}) == 0)
+        return 0;
+    fail_errno("cannot load a system call filter");
+    return fail_remedy("Use a kernel built with CONFIG_SECCOMP_FILTER.");
 }
 
 /* Package managers give files to other users and become those users, but a set-up step has only one user. */
