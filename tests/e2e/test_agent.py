@@ -82,6 +82,7 @@ def test_claude_code_needs_its_key(box, agents):
     assert "ANTHROPIC_API_KEY is not set" in box.refusal("run", "claude", "-p", "hello")
 
 
+@pytest.mark.container_only
 def test_the_demo(box):
     demo = shutil.copytree(DEMO, box.root / "demo")
     shown = box.call(["python3", "-B", demo / "demo.py", box.program]).stdout
