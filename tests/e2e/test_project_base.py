@@ -241,6 +241,7 @@ def test_gc_frees_only_what_no_run_needs(box):
     assert (box.project / "README").read_text() == "hello\nagent\n"
 
 
+@pytest.mark.container_only
 def test_a_lost_run_keeps_its_base_until_its_changes_are_collected(box):
     box.write("file", "1\n2\n3\n4\n5\n")
     process = box.start("sed -i s/1/agent/ file; " + HOLD, "--name", "lost", stdin=-1)

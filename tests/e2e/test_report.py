@@ -81,6 +81,7 @@ def test_a_browser_loads_nothing_and_shows_markup_as_text(box, marked_up, web, s
         assert (browser.evaluate("document.title") == "ran", bool(web.requests)) == (acts, acts)
 
 
+@pytest.mark.container_only
 def test_the_outcome_usage_and_timeline(box, provider, web):
     provider.script = [Turn(calls=[("Read", {"path": "README"}), ("WebFetch", {}), ("Bash", {"command": "x" * 2000})])]
     rule = f"{{host: site.example.test, port: {web.port}, address: 127.0.0.1}}"

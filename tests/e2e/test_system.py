@@ -65,11 +65,13 @@ def test_lscpu_counts_the_processors_that_the_run_has(box):
     assert shown.split() == ["1"] * 3
 
 
+@pytest.mark.container_only
 def test_sys_has_nothing_about_devices(box):
     assert box.sh("ls /sys /sys/devices /sys/devices/system | xargs").split()[1::2] == ["devices", "system", "cpu"]
 
 
 @pytest.mark.parametrize("nested", ["false", "true"])
+@pytest.mark.container_only
 def test_runtimes_size_themselves_by_the_limits(box, nested):
     box.write("Heap.java", HEAP)
     flags = "--policy", box.policy(f"defaults: {{nested: {nested}, limits: {{memory: 512M, cpus: 1}}}}")
@@ -78,12 +80,14 @@ def test_runtimes_size_themselves_by_the_limits(box, nested):
     assert heap <= 256 and processors == 1 and memory == [512 << 20] * 2
 
 
+@pytest.mark.container_only
 def test_free_shows_the_limit(box):
     assert box.sh("free -m", "--limit", "memory=300M").splitlines()[1].split()[1] == "300"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it needs i386's system calls")
 @pytest.mark.parametrize("script", ["exec ./tool", "./tool || :", "trap '' SYS; ./tool || :"])
+@pytest.mark.container_only
 def test_a_kill_by_seccomp_is_explained(box, script):
     box.write("tool.s", ".globl _start\n_start: mov $4, %eax; mov $1, %ebx; mov $_start, %ecx; mov $1, %edx\n"
               "int $0x80; jmp _start\n")  # fmt: skip

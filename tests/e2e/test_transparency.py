@@ -26,7 +26,7 @@ def test_streams_are_byte_exact(box):
 def test_stdout_is_the_commands_alone(box):
     done = box.cordon("run", "echo", "hello")
     assert done.stdout == "hello\n"
-    assert re.search(rf"role default, isolation {box.tier}( \(.*\))?, network none, gate local", done.stderr)
+    assert re.search(rf"role default, isolation {box.tier}( \(.*\) in QEMU)?, network none, gate local", done.stderr)
 
 
 def test_merged_streams_keep_their_order(box):

@@ -31,6 +31,7 @@ def test_apply_refuses_it(box, options):
         box.cordon("apply", "r", "--undo")
 
 
+@pytest.mark.container_only
 def test_publish_refuses_it(box):
     cut_short(box, "--policy", box.policy("defaults: {gate: propose, publish: {url: 'http://127.0.0.1:9/x.git'}}"))
     assert "--unfinished" in box.refusal("publish", "r", "--yes") and not box.events("publish")
@@ -64,6 +65,7 @@ def waits_for_a_lock(process):
 
 
 @pytest.mark.parametrize("flags", [[], ["--current-files"]])
+@pytest.mark.container_only
 def test_going_on_during_an_apply(box, flags):
     box.commit()
     prepare(box, "defaults: {checks: ['until test -e /out/go; do :; done']}")

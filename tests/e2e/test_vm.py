@@ -160,11 +160,10 @@ def test_a_kept_image_keeps_no_old_copy_of_gits_cleaned_objects(vm):
 @pytest.mark.thorough
 def test_a_probe_that_a_busy_host_held_up_is_not_remembered(vm):
     """What stands in for QEMU is stopped, as if it got no processor, whenever it is asked for KVM."""
-    vm.etc("qemu", '#!/bin/sh\ncase "$*" in *"-accel kvm"*) kill -STOP $$ ;; esac\nexec /etc/real-qemu "$@"\n', 0o755)
-    vm.etc("real-qemu", "", 0o755)
+    usual, spare = "/usr/bin/qemu-system-x86_64", "/usr/bin/qemu-system-i386"
+    vm.etc("qemu", f'#!/usr/bin/sh\ncase "$*" in *"-accel kvm"*) kill -STOP $$ ;; esac\nexec {spare} "$@"\n', 0o755)
     vm.etc("kvm", "", 0o666)
-    (vm.root / "etc/real-qemu").write_bytes(Path("/usr/bin/qemu-system-x86_64").read_bytes())
-    vm.mounts += ["mount --bind /etc/qemu /usr/bin/qemu-system-x86_64", "mount --bind /etc/kvm /dev/kvm"]
+    vm.mounts += [f"mount --bind {usual} {spare}", f"mount --bind /etc/qemu {usual}", "mount --bind /etc/kvm /dev/kvm"]
     vm.host(f"mkdir -m 700 {vm.root}/cache; cp -a $CORDON_CACHE_DIR/kernels {vm.root}/cache")
     vm.sh("true", env={"CORDON_CACHE_DIR": str(vm.root / "cache")})
     assert vm.json("show")["accelerator"] == "tcg" and not (vm.root / "cache/accelerator").exists()
