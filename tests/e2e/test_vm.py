@@ -158,15 +158,16 @@ def test_a_kept_image_keeps_no_old_copy_of_gits_cleaned_objects(vm):
 
 
 @pytest.mark.thorough
-def test_a_probe_that_a_busy_host_held_up_is_not_remembered(vm):
-    """What stands in for QEMU is stopped, as if it got no processor, whenever it is asked for KVM."""
+@pytest.mark.parametrize("on_kvm, is_remembered", [("kill -STOP $$", False), ("exit 1", True)])
+def test_a_probe_that_a_busy_host_held_up_is_not_remembered(vm, on_kvm, is_remembered):
+    """Asked for KVM, what stands in for QEMU is stopped, as if it got no processor, or else it fails."""
     usual, spare = "/usr/bin/qemu-system-x86_64", "/usr/bin/qemu-system-i386"
-    vm.etc("qemu", f'#!/usr/bin/sh\ncase "$*" in *"-accel kvm"*) kill -STOP $$ ;; esac\nexec {spare} "$@"\n', 0o755)
-    vm.etc("kvm", "", 0o666)
-    vm.mounts += [f"mount --bind {usual} {spare}", f"mount --bind /etc/qemu {usual}", "mount --bind /etc/kvm /dev/kvm"]
+    vm.etc("qemu", f'#!/usr/bin/sh\ncase "$*" in *"-accel kvm"*) {on_kvm} ;; esac\nexec {spare} "$@"\n', 0o755)
+    kvm = vm.write(vm.root / "kvm", "", 0o666)
+    vm.mounts += [f"mount --bind {usual} {spare}", f"mount --bind /etc/qemu {usual}", f"mount --bind {kvm} /dev/kvm"]
     vm.host(f"mkdir -m 700 {vm.root}/cache; cp -a $CORDON_CACHE_DIR/kernels {vm.root}/cache")
     vm.sh("true", env={"CORDON_CACHE_DIR": str(vm.root / "cache")})
-    assert vm.json("show")["accelerator"] == "tcg" and not (vm.root / "cache/accelerator").exists()
+    assert vm.json("show")["accelerator"] == "tcg" and (vm.root / "cache/accelerator").exists() == is_remembered
 
 
 def test_a_monitor_that_cannot_be_had_is_never_swapped_for_another(vm):
