@@ -110,6 +110,7 @@ def test_a_faulty_stage_is_named(user_box, keys, words):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_only_new_findings_are_handed_on(project):
     stages = {
         "scan": stage("cd /out; echo boom >a; echo boom2 >b; echo calm >c"),

@@ -194,5 +194,6 @@ def test_no_edit_is_lost_and_each_merge_is_gits(make_box, seed):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_the_same_holds_in_a_vm(make_box):
     interleave(make_box("user", "vm"), 1, STEPS // 2)

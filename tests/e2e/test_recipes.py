@@ -101,6 +101,7 @@ def test_a_devcontainer(user_box):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_an_oss_fuzz_folder_gives_its_targets(make_box):
     """Its base stands in for OSS-Fuzz's, with the same variables and a `compile` that runs build.sh."""
     project = Project(make_box("user", "vm"))

@@ -80,6 +80,7 @@ def test_plain_signals_and_what_is_never_clean(project):
     "sanitizers, text, wanted",
     [("memory,fuzzer", "u", "use-of-uninitialized-value fresh"), ("fuzzer", "a", "abort check")],
 )
+@pytest.mark.thorough
 def test_libfuzzer(project, sanitizers, text, wanted):
     project.compile(f"clang -fsanitize={sanitizers} fuzz.c")
     project.define(parse={"run": './program -timeout=20 "$CORDON_INPUT"'})
@@ -88,6 +89,7 @@ def test_libfuzzer(project, sanitizers, text, wanted):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_a_pattern_and_a_proof_that_is_code(project):
     project.box.write("lib.py", "def split(text):\n    print(text)\n    return text.split(':')[1]\n")
     project.box.write("run.py", "import sys, lib\nlib.split(open(sys.argv[1]).read())\n")
@@ -102,6 +104,7 @@ def test_a_pattern_and_a_proof_that_is_code(project):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_a_build_is_reused_on_the_same_code_and_a_finding_follows_the_code(project):
     box = project.box
     project.compile("gcc -fsanitize=address main.c")

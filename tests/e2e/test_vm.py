@@ -280,6 +280,7 @@ def test_the_lock_pins_the_kernel(vm):
         assert "the guest's kernel" in vm.refusal(*command, env={"CORDON_CACHE_DIR": str(other)})
 
 
+@pytest.mark.thorough
 def test_libfuzzer_finds_a_planted_bug_and_the_input_comes_out(vm):
     vm.write(
         "target.c",

@@ -105,7 +105,7 @@ def is_run_by_default(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     who, tier = parameters.get("box", (None, None))
     if tier != "vm":
-        return not item.get_closest_marker("thorough")
+        return not (item.get_closest_marker("thorough") and item.config.getoption("one_user"))
     choice = item.get_closest_marker("both_tiers")
     if not choice or who not in choice.kwargs.get("who", ["user"]):
         return False
