@@ -44,6 +44,7 @@ def test_sham_fixes_are_refused(project, signature):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_a_real_fix_passes(project, signature):
     run = patch(project, "cat /in/findings/*/inputs/* >/dev/null; echo 'parse() { :; }' >lib.sh", signature)
     assert project.replay("parse", "boom1", flags=["--from", run], status=0)[0]["verdict"] == "clean"

@@ -57,6 +57,7 @@ def test_verdicts_signatures_and_findings(project, pytestconfig):
 
 
 @pytest.mark.vm
+@pytest.mark.thorough
 def test_plain_signals_and_what_is_never_clean(project):
     project.compile("gcc main.c")
     project.define(parse={"run": f"{RUN} || true", "timeout": "5s"})
