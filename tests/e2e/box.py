@@ -157,7 +157,7 @@ class Box:
         if input is not None:
             options["stdin"] = subprocess.PIPE
         process = self.popen(command, **options)
-        out, err = process.communicate(input, timeout=timeout)
+        out, err = process.communicate(input, timeout=timeout * self.slowness)
         assert status is None or process.returncode == status, f"status {process.returncode}\n{out}\n{err}"
         assert "cordon" not in str(command[0]) or "Sanitizer" not in str(err), err
         return subprocess.CompletedProcess(command, process.returncode, out, err)
@@ -204,7 +204,7 @@ class Box:
 
     def waiting(self, seconds=20):
         """The first action that waits for approval, once there is one."""
-        return wait_for(lambda: self.json("approvals"), seconds)[0]
+        return wait_for(lambda: self.json("approvals"), seconds * self.slowness)[0]
 
     def commit(self):
         self.host("git init -q -b main; git add -Af; git commit -qm start")

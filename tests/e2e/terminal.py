@@ -26,6 +26,7 @@ class Terminal:
     def __init__(self, box, rows=30, columns=100):
         self.master, self.slave = os.openpty()
         os.fchown(self.slave, box.uid, -1)
+        self.timeout = 40 * box.slowness
         self.raw = b""
         self.screen = Screen(columns, rows)
         self.stream = pyte.ByteStream(self.screen)
@@ -60,7 +61,7 @@ class Terminal:
 
     def until(self, condition):
         try:
-            wait_for(lambda: self.read() and condition(), 40)
+            wait_for(lambda: self.read() and condition(), self.timeout)
         except AssertionError:
             raise AssertionError(f"timed out; the screen has:\n{self.text()}") from None
 

@@ -54,7 +54,7 @@ def test_a_call_a_refusal_and_an_approval(box, provider, agent):
     waiting = box.waiting(120)
     time.sleep(WAIT)
     box.cordon("approve", waiting["id"])
-    out, err = run.communicate(timeout=120)
+    out, err = run.communicate(timeout=120 * box.slowness)
     assert run.returncode == 0 and "All is done." in out, err
 
     box.cordon("diff")
@@ -98,7 +98,7 @@ def test_claude_code_gets_its_verdicts_behind_held_and_refused_calls(box, provid
     policy = box.policy(f"defaults: {{hooks: {{tool_call: [{hook}]}}, limits: {{cost: $5}}}}")
     run = box.popen([box.program, "run", "--policy", policy, "claude", "-p", "go"])
     box.cordon("approve", box.waiting(120)["id"])
-    _, err = run.communicate(timeout=120)
+    _, err = run.communicate(timeout=120 * box.slowness)
     assert run.returncode == 0 and "took out" not in err, err
     box.cordon("diff")
     box.cordon("apply")
