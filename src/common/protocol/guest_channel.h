@@ -95,6 +95,7 @@ struct guest_setup {
     bool has_share;                  /* the host's directories */
     bool has_system;                 /* a snapshot's root */
     bool has_changes;                /* see VM_CHANGES */
+    bool rehearses;                  /* see confined/guest/rehearse.c */
     bool is_pinned, is_setup, has_home, has_git, has_inputs, is_copy, read_only, has_earlier_changes;
 };
 

@@ -53,6 +53,7 @@ static int send_setup(const struct buf *text)
     if (getrandom(plan.setup.seed, sizeof plan.setup.seed, 0) != sizeof plan.setup.seed)
         return fail_errno("cannot seed the guest");
     plan.setup.time = clock_wall();
+    plan.setup.rehearses = plan.accelerator == ACCELERATOR_EMULATION && plan.processors > 1;
     buf_add(&body, &plan.setup, sizeof plan.setup);
     buf_add(&body, text->data + sizeof plan, text->length - sizeof plan);
     if (body.length > FRAME_MAX_BYTES)

@@ -21,7 +21,6 @@
 #define ROOT MOUNTS "/root"
 #define EXTRAS MOUNTS "/" DRIVE_EXTRAS
 #define IMAGE MOUNTS "/" DRIVE_WORKSPACE
-#define SHARE MOUNTS "/share"
 #define SYSTEM MOUNTS "/" DRIVE_SYSTEM
 
 struct sandbox {
@@ -224,20 +223,18 @@ static int mount_all(struct sandbox *sandbox, const struct strv *places)
     return setup->read_only ? make_read_only(sandbox) : 0;
 }
 
-static int await_setup(int channel, struct guest_setup *setup, struct strv *places)
+static int await_setup(int channel, const char *frame, struct guest_setup *setup, struct strv *places)
 {
     AUTO_MESSAGE struct message message = {0};
-    AUTO_BUF struct buf body = {0};
     if (write_setting(AT_FDCWD, GUEST_CGROUP "/cgroup.procs", "0") < 0 ||
         write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0 || setsid() < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || message_send(channel, FRAME_HELLO, 0) < 0)
         return fail_errno("cannot make the sandbox's first process");
-    if (message_expect(channel, FRAME_SETUP, 1, &message) < 0 ||
-        read_all(message.fds[0], &body, FRAME_MAX_BYTES) < 0)
+    if (message_expect(channel, FRAME_SETUP, 0, &message) < 0)
         return -1;
-    memcpy(setup, body.data, sizeof *setup);
-    for (size_t at = sizeof *setup; at < body.length; at += strlen(body.data + at) + 1)
-        strv_add(places, body.data + at);
+    memcpy(setup, frame, sizeof *setup);
+    for (size_t at = sizeof *setup; at < (size_t)message.value; at += strlen(frame + at) + 1)
+        strv_add(places, frame + at);
     return 0;
 }
 
@@ -256,12 +253,12 @@ static int adopt_settings(const struct guest_setup *setup)
 
 /* Init is part of this program, since under emulation starting another costs more than all that it then does.
  */
-static int enter(int channel)
+static int enter(int channel, const char *frame)
 {
     struct guest_setup setup;
     AUTO_STRV struct strv places = {0};
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    if (await_setup(channel, &setup, &places) < 0)
+    if (await_setup(channel, frame, &setup, &places) < 0)
         return -1;
     struct sandbox sandbox = {&setup, setup.is_setup ? 0 : GUEST_USER, NULL, NULL, {null, null}};
     if (mount_all(&sandbox, &places) < 0 || adopt_settings(&setup) < 0)
@@ -277,9 +274,9 @@ static int enter(int channel)
     _exit(init_serve());
 }
 
-void guest_enter(int channel)
+void guest_enter(int channel, const char *frame)
 {
-    enter(channel);
+    enter(channel, frame);
     message_send_error(channel);
     _exit(STATUS_ERROR);
 }

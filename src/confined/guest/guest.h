@@ -4,6 +4,7 @@
 #include "confined/channel/link.h"
 
 #define MOUNTS "/m"
+#define SHARE MOUNTS "/share"
 #define GUEST_DISK MOUNTS "/disk"
 #define GUEST_LAYERS "layers"           /* on the disk; see common/protocol/layers.h */
 #define GUEST_SCRATCH MOUNTS "/scratch" /* dev/ and the temporary directories */
@@ -27,14 +28,16 @@ const char *guest_drive(const char *serial);
 int guest_awake(const struct guest_setup *setup);
 /*
  * In the process that is to be the sandbox's init, which is made before the guest is saved. It waits on
- * `channel` for a FRAME_SETUP, whose body is attached, and builds the file system. It reports a failure
- * there.
+ * `channel` for a FRAME_SETUP, whose value is the length of what is then in `frame`, and builds the file
+ * system. It reports a failure there.
  */
-_Noreturn void guest_enter(int channel);
+_Noreturn void guest_enter(int channel, const char *frame);
+/* For a thread of its own. It speeds up an emulated start, if the guest has a processor to spare. */
+void guest_rehearse(void);
 /* Copies a directory of the workspace image. */
 int guest_copy(const char *from, const char *to, unsigned owner);
 
-/* Starts a thread for a function that never returns. */
+/* Nobody waits for the thread. */
 int guest_start_thread(void (*work)(void));
 
 /* These two start threads, so they follow the making of the sandbox's init. */

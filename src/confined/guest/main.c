@@ -13,6 +13,7 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #define TICK (250 * MILLISECOND)
@@ -20,6 +21,7 @@
 
 static struct {
     struct guest_setup setup;
+    char *setup_frame; /* shared with init */
     struct process init;
     int channel;                                /* to init */
     struct pollfd watched[GUEST_MAX_PORTS + 1]; /* the listeners, and then WATCH_SYNCS */
@@ -36,9 +38,9 @@ static void report_usage(struct link *link)
 
 static int start(struct link *link, const char *body, size_t length)
 {
-    AUTO_CLOSE int setup = message_attachment(body, length);
+    memcpy(guest.setup_frame, body, length);
     memcpy(&guest.setup, body, sizeof guest.setup);
-    if (message_send_fds(guest.channel, FRAME_SETUP, 0, &setup, 1) < 0)
+    if (message_send(guest.channel, FRAME_SETUP, (int32_t)length) < 0)
         return fail_errno("cannot start the sandbox");
     /* The command arrives through this process, so it cannot start before all of this is done. */
     if (guest_awake(&guest.setup) < 0)
@@ -48,6 +50,8 @@ static int start(struct link *link, const char *body, size_t length)
         if (guest.watched[i].fd < 0)
             return -1;
     }
+    if (guest.setup.rehearses && guest_start_thread(guest_rehearse) < 0)
+        return -1;
     guest.next_report = clock_now() + TICK;
     return link_accept(link, MAIN_STREAM, MUX_CHANNEL, guest.channel);
 }
@@ -56,11 +60,13 @@ static int make_init(void)
 {
     int ends[2];
     AUTO_MESSAGE struct message hello = {0};
-    if (message_pair(ends) < 0)
+    guest.setup_frame =
+        mmap(NULL, FRAME_MAX_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    if (guest.setup_frame == MAP_FAILED || message_pair(ends) < 0)
         return fail_errno("cannot make the sandbox's first process");
     int side = process_clone(&guest.init, CLONE_NEWPID, -1);
     if (side == 0)
-        guest_enter(ends[1]);
+        guest_enter(ends[1], guest.setup_frame);
     if (side < 0)
         return fail_errno("cannot make the sandbox's first process");
     close(ends[1]);

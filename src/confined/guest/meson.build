@@ -2,6 +2,7 @@ sources = files(
   'boot.c',
   'copy.c',
   'enter.c',
+  'rehearse.c',
   'seal.c',
   'sweep.c',
   'usage.c',

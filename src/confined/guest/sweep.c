@@ -27,17 +27,23 @@
 #define TRACING "/sys/kernel/tracing"
 
 static struct {
-    int disk, device_counters, wake;
+    int disk, device_counters, wake, wake_writer;
     _Atomic uint64_t asked, answered; /* these count requests for a walk */
     _Atomic pid_t writer;
     _Atomic bool has_started;
 } sweep;
 
+static void pause_until_woken(int wake, uint64_t at_most)
+{
+    poll(&(struct pollfd){wake, POLLIN, 0}, 1, (int)(at_most / MILLISECOND));
+    eventfd_read(wake, &(eventfd_t){0});
+}
+
 static _Noreturn void write_out_often(void)
 {
     sweep.writer = gettid();
     for (;;) {
-        clock_sleep(WRITE_OUT_PAUSE);
+        pause_until_woken(sweep.wake_writer, WRITE_OUT_PAUSE);
         if (sweep.has_started)
             syncfs(sweep.disk);
     }
@@ -79,9 +85,7 @@ static _Noreturn void sweep_often(void)
 {
     uint64_t pause = MIN_SWEEP_PAUSE, writes_seen = 0;
     for (bool is_busy = false;;) {
-        eventfd_t wakes;
-        poll(&(struct pollfd){sweep.wake, POLLIN, 0}, 1, (int)(pause / MILLISECOND));
-        eventfd_read(sweep.wake, &wakes);
+        pause_until_woken(sweep.wake, pause);
         if (!sweep.has_started)
             continue;
         uint64_t asked = sweep.asked, writes = count_writes(), began = clock_now();
@@ -121,7 +125,8 @@ int sweep_open(int *syncs)
     sweep.disk = open_directory(AT_FDCWD, GUEST_DISK);
     sweep.device_counters = open(counters, O_RDONLY | O_CLOEXEC);
     sweep.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (sweep.disk < 0 || sweep.device_counters < 0 || sweep.wake < 0)
+    sweep.wake_writer = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (sweep.disk < 0 || sweep.device_counters < 0 || sweep.wake < 0 || sweep.wake_writer < 0)
         return fail_errno("cannot look after the disk");
     if (guest_start_thread(write_out_often) < 0 || guest_start_thread(sweep_often) < 0)
         return -1;
@@ -134,6 +139,8 @@ int sweep_open(int *syncs)
 void sweep_start(void)
 {
     sweep.has_started = true;
+    /* What building the sandbox wrote goes out beside the command, and not after it. */
+    eventfd_write(sweep.wake_writer, 1);
 }
 
 void sweep_after_sync(int syncs, int host)

@@ -4,6 +4,7 @@
  */
 #include "trusted/backend/guest.h"
 
+#include "common/base/deferred_close.h"
 #include "common/base/dir.h"
 #include "common/base/error.h"
 #include "common/base/path.h"
@@ -137,6 +138,11 @@ int guest_collect_changes(struct audit *audit)
             return -1;
         record_save(record); /* nobody can find them again once the disk is gone */
     }
+    /* Freeing even an empty disk takes milliseconds. A large one's room may be needed for the changeset. */
+    struct stat status;
+    AUTO_CLOSE int disk = open_regular(dir, DRIVE_DISK, &status);
+    if (disk >= 0 && status.st_blocks < (16 << 20) / 512)
+        close_later(take_fd(&disk));
     if (remove_tree(record->dir, STAGE_VM) < 0)
         return fail_errno("cannot remove the guest's disk");
     if (losses.count)
