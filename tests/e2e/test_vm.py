@@ -119,7 +119,7 @@ def test_restored_guests_are_unlike_each_other_and_know_the_time(vm):
 def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
     def read():
         time.sleep(0.05)  # a project that has only just changed is not cached
-        script = "find . -type f -printf '%p %m\\n' -exec cat {} ';' -o -printf '%p %y\\n' | sort; echo spoiled >README"
+        script = "find . -printf '%p %y %m\\n' -type f -exec cat {} ';' 2>&1 | sort; echo spoiled >README"
         inside = vm.sh(script)
         assert inside == vm.host(script.partition("; echo")[0])
         return vm.json("show")["vm"]["made_workspace"]
@@ -132,7 +132,9 @@ def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
     vm.host("cp -p README ../old; echo jello >README; touch -r ../old README")
     assert not read()
     vm.host("rm -r gone dir/gone swap kind; echo a >swap; mkdir -p kind/deep; echo b >kind/deep/new; echo c >large")
-    vm.host("chmod 755 dir/kept; ln -s README link")
+    vm.host("chmod 755 dir/kept; chmod 3775 dir; ln -s README link; touch kind/deep/brief")
+    assert not read()
+    vm.host("rm kind/deep/brief")
     assert not read()
     assert [change["path"] for change in vm.json("diff")["changes"]] == ["README"]
     # What the user took out, such as a secret, must not be left for root in the guest to read.
@@ -144,6 +146,21 @@ def test_changes_to_the_project_are_laid_over_its_kept_image(vm):
     assert b"canary-before" not in image
     vm.host("mkdir many; cd many; seq 1001 | xargs touch; sleep 0.05")
     assert vm.sh("ls many | wc -l") == "1001\n" and vm.json("show")["vm"]["made_workspace"]
+
+
+def test_a_layer_shows_only_what_a_container_could_read(make_box):
+    def compare(change):
+        vm.host(f"{change}; sleep 0.05")
+        script = "cat private data/file 2>/dev/null || :"
+        seen = vm.sh(script)
+        assert seen == vm.sh(script, "--isolation", "container")
+        return seen
+
+    vm = make_box("root", "vm")
+    assert compare("mkdir -m 700 data; echo data >data/file; chown -R 1234:1234 data") == ""
+    assert compare("chmod 755 data") == "data\n"
+    assert compare("echo canary >private; chown 1234:1234 private; chmod 600 private") == "data\n"
+    assert compare("chmod 700 data") == ""
 
 
 def test_a_kept_image_keeps_no_old_copy_of_gits_cleaned_objects(vm):

@@ -157,13 +157,14 @@ static int boot(struct sandbox *sandbox)
     const struct sandbox_spec *spec = sandbox->spec;
     struct machine *machine = machine_of(sandbox);
     AUTO_FREE char *patterns = strv_join(&spec->policy.role.hide, "\n");
-    AUTO_FREE char *slot = xformat("%s\n%s", spec->project.path, patterns);
-    AUTO_FREE char *inputs = xformat("3 %ju %d %s", (uintmax_t)sandbox->workspace_hash,
-                                     machine->plan.setup.is_copy, spec->base.snapshot ?: "");
-    if (is_workspace_reusable(spec))
+    AUTO_FREE char *slot = xformat("%s\n%d\n%s", spec->project.path, machine->plan.setup.is_copy, patterns);
+    AUTO_FREE char *inputs =
+        xformat("3 %ju %s", (uintmax_t)sandbox->workspace_hash, spec->base.snapshot ?: "");
+    struct stat project;
+    if (is_workspace_reusable(spec) && stat(spec->project.path, &project) == 0)
         machine->workspace = (struct workspace_image){
             xformat("images/%s-%s", project_key(slot).text, project_key(inputs).text), spec->base.tree,
-            !machine->plan.setup.is_copy};
+            !machine->plan.setup.is_copy, geteuid() ?: project.st_uid};
     if (spec->base.snapshot && machine->plan.setup.has_system)
         machine->system_entry = xformat("images/%s-1", spec->base.snapshot + strlen(DIGEST_PREFIX));
     return machine_send_plan(machine, sandbox->container.channel, sandbox->control->record->dir,

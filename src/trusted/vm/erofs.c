@@ -92,24 +92,38 @@ static int descend(const struct image *image, struct inode *inode, const char *n
     return 0;
 }
 
-int erofs_locate(int fd, const char *path, struct buf *extents)
+/* Returns 0 if there is none. */
+static int look_up(int fd, const char *path, struct inode *inode)
 {
     unsigned char head[128];
-    struct inode inode;
     AUTO_STRV struct strv names = {0};
     if (read_exactly_at(fd, head, sizeof head, SUPERBLOCK_AT) < 0 || number_at(head, 0, 4) != MAGIC ||
         head[12] < 9 || head[12] > MAX_BLOCK_BITS ||
         number_at(head, 80, 4)) /* the last: incompatible features */
         return fail_to_read();
     const struct image image = {fd, (uint64_t)1 << head[12], number_at(head, 40, 4) << head[12]};
-    if (read_inode(&image, number_at(head, 14, 2), &inode) < 0)
+    if (read_inode(&image, number_at(head, 14, 2), inode) < 0)
         return -1;
     strv_split(&names, path, "/");
     STRV_FOR_EACH (name, &names) {
-        int found = descend(&image, &inode, *name);
+        int found = descend(&image, inode, *name);
         if (found <= 0)
             return found;
     }
+    return 1;
+}
+
+int erofs_has(int fd, const char *path)
+{
+    return look_up(fd, path, &(struct inode){0});
+}
+
+int erofs_locate(int fd, const char *path, struct buf *extents)
+{
+    struct inode inode;
+    int found = look_up(fd, path, &inode);
+    if (found <= 0)
+        return found;
     if (!S_ISREG(inode.mode) && !S_ISLNK(inode.mode))
         return 0;
     if (inode.links != 1)

@@ -7,6 +7,8 @@ struct extent {
     uint64_t offset, length;
 };
 
+/* Returns 1 or 0, or fails. */
+int erofs_has(int fd, const char *path);
 /*
  * Appends a struct extent for each part of the file or the link at `path`, and none if there is no such
  * thing. Fails if its contents are shared, or stored in another way. The image, `fd`, may be hostile.

@@ -45,8 +45,9 @@ static int compare_entries(const struct manifest_directory *one, const struct ma
     return 0;
 }
 
-/* Adds what `one` has that `other` lacks, or has otherwise. */
-static int compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths)
+/* Adds what `one` has that `other` lacks, or has otherwise. Directories that both have go in `kept` too. */
+static int compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths,
+                             struct strv *kept)
 {
     AUTO_MANIFEST_DIRECTORY struct manifest_directory directory = {0};
     AUTO_MANIFEST_DIRECTORY struct manifest_directory twin = {0};
@@ -56,6 +57,8 @@ static int compare_manifests(struct manifest *one, struct manifest *other, struc
         bool has_twin = manifest_seek(other, directory.body.data, &twin);
         if (!has_twin || twin.head.names != directory.head.names) /* which covers its mode */
             strv_add(paths, directory.body.data);
+        if (has_twin && twin.head.names != directory.head.names)
+            strv_add(kept, directory.body.data);
         if (compare_entries(&directory, has_twin ? &twin : NULL, paths) < 0)
             return -1;
     }
@@ -71,7 +74,8 @@ static void add_erased(int entry, struct strv *paths)
 }
 
 /* Sorted, each once. Fails if a layer will not do. */
-static int list_changes(const struct workspace_image *image, int entry, int run, struct strv *paths)
+static int list_changes(const struct workspace_image *image, int entry, int run, struct strv *paths,
+                        struct strv *kept)
 {
     AUTO_MANIFEST struct manifest before = {0};
     AUTO_MANIFEST struct manifest now = {0};
@@ -80,19 +84,33 @@ static int list_changes(const struct workspace_image *image, int entry, int run,
     if (!current || !manifest_open(&before, entry, BASE_MANIFEST) || !manifest_open(&now, run, current))
         return -1;
     if (!streq(before.header.id, now.header.id) &&
-        (before.header.mask != now.header.mask || compare_manifests(&before, &now, &found) < 0 ||
-         compare_manifests(&now, &before, &found) < 0))
+        (before.header.mask != now.header.mask || compare_manifests(&before, &now, &found, kept) < 0 ||
+         compare_manifests(&now, &before, &found, kept) < 0))
         return -1;
     bool is_cut_short = found.count > 2 * MAX_CHANGED_PATHS;
     add_erased(entry, &found);
     strv_sort(&found);
+    strv_sort(kept);
     STRV_FOR_EACH (path, &found)
         if (path == found.items || !streq(*path, path[-1]))
             strv_add(paths, *path);
     return is_cut_short || paths->count > (image->takes_changes ? MAX_CHANGED_PATHS : 0) ? -1 : 0;
 }
 
-/* Runs confined, with the image as its stdin. */
+/* These two run confined, with the image as their stdin. This one prints a byte for each path. */
+static int print_presence(const void *context)
+{
+    const struct strv *paths = context;
+    STRV_FOR_EACH (path, paths) {
+        AUTO_FREE char *whole = path_join("tree", *path);
+        int found = erofs_has(STDIN_FILENO, whole);
+        if (found < 0)
+            return -1;
+        putchar(found);
+    }
+    return 0;
+}
+
 static int print_extents(const void *context)
 {
     const struct strv *paths = context;
@@ -151,59 +169,96 @@ static int erase(int entry, int fd, const struct strv *paths)
     return renameat(entry, "erasing", entry, BASE_MANIFEST);
 }
 
-/* A directory is made empty, as its entries have their own turns. What has gone gets a whiteout. */
-static int lay_change(const struct layers *lower, const char *path, int to, uid_t owner, uint64_t *bytes)
+struct laying {
+    struct layers lower;
+    int to;
+    uid_t owner, reader;
+    uint64_t bytes;
+};
+
+/*
+ * An image is made with the sandbox's rights, and lacks what those cannot read. A layer is made with the
+ * supervisor's, so it will do only for what the sandbox can surely read.
+ */
+static bool is_readable(const struct laying *laying, const struct stat *status)
+{
+    mode_t one = S_ISDIR(status->st_mode) ? S_IROTH | S_IXOTH : S_IROTH;
+    mode_t needed = status->st_uid == laying->reader ? one << 6 : one << 3 | one;
+    return (status->st_mode & needed) == needed;
+}
+
+/*
+ * A directory is made empty, as its entries have their own turns. What has gone gets a whiteout, but only if
+ * the image has it: in a directory that the layer alone has, the guest would see the whiteout.
+ */
+static int lay_change(struct laying *laying, const char *path, bool is_in_image)
 {
     struct stat status;
     AUTO_LAYERS struct layers parent = {0};
     AUTO_FREE char *directory = path_parent(path);
-    if (layers_enter_parent(lower, path, &parent) < 0)
+    if (layers_enter_parent(&laying->lower, path, &parent) < 0)
         return -1;
     if (!*path || !parent.count)
         return 0;
-    AUTO_CLOSE int dir = make_owned(to, directory, owner);
+    AUTO_CLOSE int dir = make_owned(laying->to, directory, laying->owner);
     int from = layers_find(&parent, path_name(path), &status);
-    if (dir < 0 || from < 0)
-        return dir < 0 || errno != ENOENT ? -1 : mknodat(dir, path_name(path), S_IFCHR, 0);
+    if (dir < 0 || (from < 0 && errno != ENOENT))
+        return -1;
+    if (from < 0)
+        return is_in_image ? mknodat(dir, path_name(path), S_IFCHR, 0) : 0;
     if (S_ISDIR(status.st_mode)) {
-        AUTO_CLOSE int made = make_owned(dir, path_name(path), owner);
+        AUTO_CLOSE int made = make_owned(dir, path_name(path), laying->owner);
         return made < 0 ? -1 : 0;
     }
-    *bytes += (uint64_t)status.st_size;
-    return *bytes > MAX_CHANGED_BYTES ? -1 : tree_copy_one(from, path_name(path), dir, owner);
+    laying->bytes += (uint64_t)status.st_size;
+    if (laying->bytes > MAX_CHANGED_BYTES || !is_readable(laying, &status) || (status.st_mode & 07000))
+        return -1;
+    return tree_copy_one(from, path_name(path), dir, laying->owner);
 }
 
 /* The sandbox sees the layer's directories, so they get the modes and times of the real ones. */
-static int match_directories(const struct layers *lower, int dir)
+static int match_directories(const struct laying *laying, const struct layers *lower, int dir)
 {
     struct stat status;
     AUTO_LISTING struct listing listing = {0};
-    if (!lower->count || fstat(lower->fds[0], &status) < 0 || listing_read(&listing, dir) < 0)
+    if (!lower->count || fstat(lower->fds[0], &status) < 0 || !is_readable(laying, &status) ||
+        listing_read(&listing, dir) < 0)
         return -1;
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
         AUTO_LAYERS struct layers inner = {0};
         AUTO_CLOSE int child = entry->d_type == DT_DIR ? open_directory(dir, entry->d_name) : -1;
         if (entry->d_type == DT_DIR &&
-            (layers_enter(lower, entry->d_name, &inner) < 0 || match_directories(&inner, child) < 0))
+            (layers_enter(lower, entry->d_name, &inner) < 0 || match_directories(laying, &inner, child) < 0))
             return -1;
     }
-    return fchmod(dir, (status.st_mode & 0777) | 0500) < 0
+    return fchmod(dir, (status.st_mode & ALLPERMS) | 0500) < 0
                ? -1
                : futimens(dir, (struct timespec[]){status.st_atim, status.st_mtim});
 }
 
-static int lay_changes(const struct workspace_image *image, const struct strv *paths, int run, uid_t owner)
+/* One of `kept` that the image lacks could not be read then, and its unchanged files are in neither. */
+static int lay_changes(const struct workspace_image *image, int fd, const struct strv *paths,
+                       const struct strv *kept, int run, uid_t owner)
 {
-    AUTO_LAYERS struct layers lower = {0};
+    AUTO_BUF struct buf presence = {0};
     AUTO_CLOSE int snapshot = image->snapshot ? open_directory(AT_FDCWD, image->snapshot) : -1;
     AUTO_CLOSE int to = open_directory(run, CHANGES);
-    uint64_t bytes = 0;
-    if (to < 0 || !stage_open_lower(run, "", snapshot, &lower))
+    if (to < 0 ||
+        run_confined(
+            &(struct confined_job){
+                .name = "the reader of images", .function = print_presence, .context = paths, .stream = &fd},
+            &presence) < 0 ||
+        presence.length != paths->count)
         return -1;
-    STRV_FOR_EACH (path, paths)
-        if (lay_change(&lower, *path, to, owner, &bytes) < 0)
-            return -1;
-    return match_directories(&lower, to);
+    struct laying laying = {.to = to, .owner = owner, .reader = image->reader};
+    int result = stage_open_lower(run, "", snapshot, &laying.lower) ? 0 : -1;
+    for (size_t i = 0; result == 0 && i < paths->count; i++)
+        result = !presence.data[i] && strv_sorted_contains(kept, paths->items[i])
+                     ? -1
+                     : lay_change(&laying, paths->items[i], presence.data[i]);
+    result = result < 0 ? -1 : match_directories(&laying, &laying.lower, to);
+    layers_close(&laying.lower);
+    return result;
 }
 
 /* The entry's own lock makes each start's reading and erasing one step. */
@@ -211,11 +266,13 @@ int workspace_image_open(const struct workspace_image *image, const char *cache,
                          bool *has_changes)
 {
     AUTO_STRV struct strv paths = {0};
+    AUTO_STRV struct strv kept = {0};
     AUTO_CLOSE int entry = image->entry ? cache_open(cache, image->entry) : -1;
     AUTO_CLOSE int fd =
         entry < 0 || flock(entry, LOCK_EX) < 0 ? -1 : openat(entry, DRIVE_WORKSPACE, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || list_changes(image, entry, run, &paths) < 0 ||
-        (paths.count && (lay_changes(image, &paths, run, owner) < 0 || erase(entry, fd, &paths) < 0)) ||
+    if (fd < 0 || list_changes(image, entry, run, &paths, &kept) < 0 ||
+        (paths.count &&
+         (lay_changes(image, fd, &paths, &kept, run, owner) < 0 || erase(entry, fd, &paths) < 0)) ||
         flock(fd, LOCK_SH) < 0)
         return -1;
     *has_changes = paths.count > 0;

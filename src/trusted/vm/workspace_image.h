@@ -19,6 +19,7 @@ struct workspace_image {
     char *entry; /* in the cache, for all but the base's files; NULL if the image is not to be kept */
     const char *snapshot; /* the directory of the run's snapshot, or NULL */
     bool takes_changes;
+    uid_t reader; /* whose files in the base are the sandbox's own */
 };
 
 /* Returns the image, with any changes in VM_CHANGES; or -1, with no error, if it has to be made. */
