@@ -189,6 +189,14 @@ void print_visible(const char *text)
     fputs(buf_text(&visible), stdout);
 }
 
+int check_is_file_name(const char *operand)
+{
+    if (!streq(operand, "-"))
+        return 0;
+    fail("'-' does not stand for a stream in this command");
+    return fail_remedy("Name a file. For one that is called -, write ./-");
+}
+
 void say_paths(const char *what, const struct strv *paths)
 {
     enum {

@@ -5,15 +5,28 @@
 #include "common/base/fd.h"
 #include "common/base/json.h"
 #include "common/base/path.h"
+#include "common/base/text.h"
+#include "trusted/finalize/bundle.h"
 #include "trusted/finalize/finalize.h"
 #include "trusted/gate/import.h"
 #include "trusted/policy_file/read.h"
 #include "trusted/record/record_json.h"
-#include "trusted/workspace/tree_copy.h"
 
 #include <stdio.h>
 
 static const struct option_row export_options[] = {OPTION_JSON, OPTIONS_END};
+
+static void say_left_out(const json_t *holder)
+{
+    AUTO_STRV struct strv paths = {0};
+    json_get_strv(holder, "left_out", &paths);
+    STRV_FOR_EACH (path, &paths) {
+        AUTO_BUF struct buf word = {0};
+        AUTO_FREE char *inside = xformat("/%s", *path);
+        text_add_shell_word(&word, inside);
+        say("%s is left out: %s", word.data, bundle_why_left_out(*path));
+    }
+}
 
 /* The file gets its name only once it is whole, and replaces none. */
 static int export(const struct arguments *arguments)
@@ -24,8 +37,8 @@ static int export(const struct arguments *arguments)
     AUTO_STRV struct strv left_out = {0};
     struct run_id id;
     struct digest digest;
-    if (find_run(arguments, &state, &id) < 0 || record_open(&record, &state, &id) < 0 ||
-        finalize_fully(&record, &state) < 0)
+    if (check_is_file_name(file) < 0 || find_run(arguments, &state, &id) < 0 ||
+        record_open(&record, &state, &id) < 0 || finalize_fully(&record, &state) < 0)
         return -1;
     if (record.changeset.state == CHANGES_DISCARDED)
         return fail("the changes of run %s were discarded", id.text);
@@ -45,8 +58,7 @@ static int export(const struct arguments *arguments)
     json_auto_t *json =
         json_pack("{s:s, s:o, s:s}", "run", id.text, "file", json_text(file), "digest", digest.text);
     json_set_strv(json, "left_out", &left_out);
-    STRV_FOR_EACH (path, &left_out)
-        say("/%s is left out: " TREE_NOT_PACKED, *path);
+    say_left_out(json);
     if (argument(arguments, "json"))
         json_print(json);
     else
@@ -97,12 +109,14 @@ static int import(const struct arguments *arguments)
     const char *key_file = argument(arguments, "key");
     struct signing_key key = {0};
     spec.quiet = true;
-    if ((key_file && signing_key_load(&key, key_file) < 0) || open_project(&spec.project, &state) < 0 ||
+    if (check_is_file_name(arguments->operands.items[0]) < 0 ||
+        (key_file && signing_key_load(&key, key_file) < 0) || open_project(&spec.project, &state) < 0 ||
         read_policy(&spec.policy, argument(arguments, "role") ?: "default", arguments) < 0 ||
         import_run(&(struct import){&state, &spec, file, key_file ? &key : NULL, read_policy, arguments},
                    &record) < 0)
         return -1;
     json_auto_t *json = record_to_json(&record);
+    say_left_out(record.origin);
     say("run %s is imported. %s that its outcome was '%s'. Review it with: cordon diff %s", record.id.text,
         key_file ? "The holder of that key says" : "Nothing shows who made it. It says",
         outcome_name(record.outcome), record.id.text);

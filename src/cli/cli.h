@@ -91,6 +91,8 @@ int open_project(struct project *project, struct state *state);
 int close_run(const struct arguments *arguments, const struct state *state, const struct run_id *id);
 /* Says "what: PATH..." on stderr, with the first few paths; nothing if there are none. */
 void say_paths(const char *what, const struct strv *paths);
+/* Refuses "-", which would otherwise become a file's name. */
+int check_is_file_name(const char *operand);
 /* Asks on the terminal, and fails unless the answer is yes. */
 int confirm(const char *question);
 /* Prints text that may come from a sandbox, with control characters spelled out. */

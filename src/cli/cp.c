@@ -23,6 +23,8 @@ static int copy(const struct arguments *arguments, struct copy_report *report)
         fail("exactly one of the two must be RUN:PATH");
         return fail_remedy("For a file of yours whose name has a colon, begin with ./");
     }
+    if (check_is_file_name(goes_in ? source : destination) < 0)
+        return -1;
     const char *operand = goes_in ? destination : source,
                *path = *path_inside(operand) ? path_inside(operand) : ".";
     AUTO_FREE char *run = xstrndup(operand, strcspn(operand, ":"));

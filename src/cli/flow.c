@@ -146,7 +146,7 @@ static int open_cluster(struct cluster *cluster, const char *name, const json_t 
     return cluster_open(cluster, name);
 }
 
-static int read_policies(const char *name, const json_t *earlier_cluster)
+static int read_policies(const char *name, const json_t *earlier_cluster, const json_t *earlier_projects)
 {
     static struct policy whole;
     static struct arguments for_runs;
@@ -160,7 +160,7 @@ static int read_policies(const char *name, const json_t *earlier_cluster)
         !(flow.definition = flow_definition_find(&whole.flows, name)))
         return -1;
     if (open_cluster(&whole.cluster, argument(&for_runs, "on"), earlier_cluster) < 0 ||
-        flow_read_projects(&flow, argument(&for_runs, "projects")) < 0)
+        flow_read_projects(&flow, argument(&for_runs, "projects"), earlier_projects) < 0)
         return -1;
     flow.stages = xcalloc(flow.project_count * flow.definition->stage_count, sizeof *flow.stages);
     STAGES_FOR_EACH (stage, &flow)
@@ -218,7 +218,8 @@ static int execute(const struct arguments *arguments, const char *name, const js
     flow.takes_unfinished = argument(arguments, "unfinished") != NULL;
     gather_flags(arguments, earlier);
     if ((argument(arguments, "detach") && detach(argument(arguments, "json") != NULL) < 0) ||
-        read_policies(name, argument(arguments, "on") ? NULL : json_object_get(earlier, "cluster")) < 0)
+        read_policies(name, argument(arguments, "on") ? NULL : json_object_get(earlier, "cluster"),
+                      argument(arguments, "projects") ? NULL : json_object_get(earlier, "projects")) < 0)
         return -1;
     int status = flow_execute(&flow, is_resumed ? &resumed : NULL);
     if (status < 0)

@@ -21,7 +21,8 @@ static void report(const struct arguments *arguments, const char *run, const cha
         json_print(json);
         return;
     }
-    say_paths("left out, as links, special files, git's own files or too deep", &copy->left_out);
+    say_paths("left out, as links, special files, git's own files, too deep or not in the run's bundle",
+              &copy->left_out);
     printf("Copied %ju file%s from run %s.\n", (uintmax_t)copy->files, plural(copy->files), run);
 }
 
@@ -42,6 +43,8 @@ static int out(const struct arguments *arguments)
 
 static int out_each(const struct arguments *arguments)
 {
+    if (check_is_file_name(arguments->operands.items[1]) < 0)
+        return -1;
     return for_run_or_flow(arguments, out, RUNS_WITH_RESULTS);
 }
 

@@ -42,7 +42,8 @@ static int report(const struct arguments *arguments)
         fail("'cordon report' needs --output FILE");
         return fail_remedy("For example: cordon report --output report.html");
     }
-    if (page_check_path(path) < 0 || (key_file && signing_key_load(&key, key_file) < 0))
+    if (check_is_file_name(path) < 0 || page_check_path(path) < 0 ||
+        (key_file && signing_key_load(&key, key_file) < 0))
         return -1;
     /* Verifying takes only the public half, and the confined parser gets a copy of this memory. */
     sodium_memzero(key.secret, sizeof key.secret);

@@ -185,6 +185,32 @@ def test_what_no_archive_could_hold_is_named_and_costs_nothing_else(box, reviewe
     assert sorted(path[:7] for path in exported["left_out"]) == ["out/d/d", "out/spa"]
     run = reviewer.json("import", reviewer.write("../file", (box.root / "run.cordon").read_bytes()))
     assert reviewer.sh("cat new /out/kept", "--from", run["id"]) == "kept\n"
+    assert run["origin"]["left_out"] == exported["left_out"]
+    assert "sparse" in reviewer.json("out", run["id"], "results")["left_out"]
+
+
+def test_results_that_stayed_behind_are_never_taken_for_none(box, reviewer):
+    script = "cd /out; head -c 3M /dev/zero >file; for n in $(seq 10); do ln file $n; done"
+    imported = reviewer.cordon("import", carry(box, reviewer, script, "--limit", "disk=20M"))
+    assert "/out is left out: with its hard links" in imported.stderr
+    assert [event["path"] for event in reviewer.events("not_copied")] == ["out"]
+    assert reviewer.json("out", imported.stdout.strip(), "results")["left_out"] == ["."]
+
+
+def test_what_a_harness_ran_travels(box, reviewer):
+    run = box.cordon("create", "--owner", os.getpid()).stdout.strip()
+    box.cordon("exec", run, "--", "echo", "first")
+    box.cordon("exec", run, "--", "sh", "-c", "echo second >&2; exit 3", status=3)
+    box.cordon("close", run)
+    box.cordon("export", run, "../file")
+    new = reviewer.json("import", reviewer.write("../file", (box.home / "file").read_bytes()))["id"]
+    assert reviewer.cordon("log", "--exec", "1", new).stdout == "first\n"
+    assert "second" in reviewer.cordon("log", "--exec", "2", new).stderr
+    assert [event["exit_code"] for event in reviewer.events("exec_exit")] == [0, 3]
+    reviewer.cordon("report", new, "--output", "page.html")
+    reviewer.cordon("verify", new)
+    (reviewer.run_directory([new]) / "exec-1.stdout").write_text("other\n")
+    assert "exec-1.stdout" in reviewer.cordon("verify", new, status=1).stderr
 
 
 def test_what_is_no_bundle_and_what_cannot_be_exported(box):
@@ -194,6 +220,8 @@ def test_what_is_no_bundle_and_what_cannot_be_exported(box):
     assert "exists already" in box.refusal("export", run, "README") and "cannot write" in box.refusal(
         "export", run, "no/such"
     )
+    dashes = [["export", run], ["import"], ["out", run], ["report", "--output"], ["cp", f"{run}:new"]]
+    assert all("./-" in box.refusal(*words, "-") for words in dashes) and not (box.project / "-").exists()
     box.cordon("discard", run)
     assert "discarded" in box.refusal("export", run, "../file")
 

@@ -230,6 +230,8 @@ def test_the_manuals_policies_are_valid(user_box):
     manual = "".join(path.read_text() for path in [TOP / "README.md", *TOP.glob("docs/*.md")])
     texts = re.findall(r"```yaml\n(version: 1\n(?!api:).*?)```", manual, re.S)
     assert texts
+    for included in (user_box.home / "policies/company.yaml", "policy/flows.yaml"):
+        user_box.write(included, "version: 1\n")
     for text in [*texts, (user_box.project / "cordon.yaml").read_text()]:
         jsonschema.validate(yaml.safe_load(text), SCHEMA)
         user_box.cordon("explain", "--policy", user_box.write("one.yaml", text))

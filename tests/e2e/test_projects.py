@@ -60,7 +60,16 @@ def test_a_checkout_with_a_gap_is_never_reported_clean_and_a_changed_one_keeps_i
     fix = stage('touch new; grep done README || test -n "$GO"', "default")
     again = flow(box, policy(box, top="defaults: {env: {GO: 'yes'}}", fix=fix), "--resume", status=1)
     assert gaps(again) == [("edited/fix", None)] and "has changed" in box.last.stderr
+    assert "--current-files" in box.last.stderr
     assert again["pending"] == [*record["pending"], runs(again, "failing/fix")[0]["id"]] and again["code_changed"]
+
+
+def test_a_list_from_a_pipe_is_relative_to_here_and_can_be_resumed(box):
+    listed = checkouts(box, "one", "two")
+    fix = stage('test -n "$GO"', "default")
+    box.cordon("flow", "--policy", policy(box, fix=fix), "--projects", "/dev/stdin", stdin=listed.open(), status=1)
+    again = flow(box, policy(box, top="defaults: {env: {GO: 'yes'}}", fix=fix), "--resume")
+    assert [one["path"] for one in again["projects"]] == [str(box.home / name) for name in ("one", "two")]
 
 
 def test_the_checkouts_share_one_budget(box, provider):
@@ -135,6 +144,7 @@ def test_included_files_are_read_as_one_policy_whoever_else_includes_them(box):
     "other, words",
     [
         ("version: 1\ninclude: policy.yaml", "would include itself"),
+        ("version: 1\ninclude: home", "it is a directory"),
         ("version: 1\ninclude: [missing.yaml]", "other.yaml:2:11: cannot include"),
         ("version: 1\nflows: {job: {stages: {one: {role: default, command: x}}}}", "has a flow of this name"),
         ("version: 1\ndefualts: {}", "other.yaml:2:1"),

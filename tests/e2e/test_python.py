@@ -50,6 +50,7 @@ def test_commands_files_and_the_gate(box, python):
             raises(OSError, box.write_file, "/usr/new", large)
             raises(OSError, box.read_bytes, "/tmp/a/b/large", max_bytes=100)
             raises(ValueError, box.exec, "a\0b")
+            raises(ValueError, box.exec, "true", timeout="5m")
             assert "+é" in box.diff() and box.record()["outcome"] == "running"
             with box.fork() as other:
                 other.write_file("new.txt", "other")

@@ -74,6 +74,11 @@ def test_exit_statuses(box, command, status):
     assert (record["outcome"], record["exit_code"]) == ("failed" if status else "completed", status)
 
 
+def test_a_script_with_windows_line_endings_is_told_so(box):
+    box.write("script", "#!/bin/sh\r\necho never\r\n", 0o755)
+    assert "CRLF" in box.cordon("run", "./script", status=127).stderr
+
+
 @pytest.mark.both_tiers
 def test_process_settings_are_the_callers(box):
     def settings(prefix):

@@ -96,6 +96,13 @@ static int choose_streams(const struct job *job, const struct job_settings *sett
     return 0;
 }
 
+static bool has_crlf(const char *script)
+{
+    char start[256] = "";
+    read_short_file(AT_FDCWD, script, start, sizeof start);
+    return after_prefix(start, "#!") && start[strcspn(start, "\r\n")] == '\r';
+}
+
 static void explain_failure(const char *command, int to)
 {
     int error = errno;
@@ -103,6 +110,10 @@ static void explain_failure(const char *command, int to)
     if (error == ENOENT && access(command, F_OK) < 0)
         say("%s: command not found in the sandbox%s", command,
             strchr(command, ' ') ? "\nLeave out the quotes, or give the line to a shell: sh -c '...'" : "");
+    else if (error == ENOENT && has_crlf(command))
+        say("cannot run %s: its lines end in CRLF, so the interpreter's name ends in CR\nSave it with LF "
+            "line endings.",
+            command);
     else
         say("cannot run %s: %s", command,
             error == ENOENT ? "its interpreter is not in the sandbox" : strerror(error));

@@ -119,8 +119,9 @@ struct flow {
 int flow_execute(struct flow *flow, const struct run_id *resumed);
 
 /* projects.c */
-/* Takes the checkouts that a file lists, or with NULL, only the flow's own project. */
-int flow_read_projects(struct flow *flow, const char *file);
+/* Takes the checkouts that a file lists, or with NULL, only the flow's own project. `earlier` is the record's
+ * `projects`, if the flow has read this file before. */
+int flow_read_projects(struct flow *flow, const char *file, const json_t *earlier);
 /* Leaves a project out, for the last error. If it is the flow's only one, or the last, this fails instead. */
 int flow_drop_project(struct flow *flow, struct flow_project *project);
 /* Notes each project's code in the record. A resumed flow refuses one that has changed. */

@@ -60,21 +60,26 @@ static void add_project(struct flow *flow, const char *text, const char *directo
         (struct flow_project){path, label, result < 0 ? xstrdup(last_error()->message) : NULL, NULL};
 }
 
-int flow_read_projects(struct flow *flow, const char *file)
+/* Such a list has no directory of its own, and cannot be read again. */
+static bool is_stream(const char *file)
+{
+    struct stat status;
+    return streq(file, "/dev/stdin") || path_below(file, "/dev/fd") || path_below(file, "/proc/self/fd") ||
+           (stat(file, &status) == 0 && S_ISFIFO(status.st_mode));
+}
+
+static int read_list(struct flow *flow, const char *file)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    if (!file) {
-        APPEND(flow->projects, flow->project_count)->path = flow->project.path;
-        return 0;
-    }
     if (read_file(AT_FDCWD, file, &text, MAX_LIST_BYTES) < 0)
         return fail_errno("cannot read the list of projects, %s", file);
     if (strlen(buf_text(&text)) < text.length) {
         fail("%s is not text in UTF-8", file);
         return fail_remedy("If it is UTF-16, save it again as UTF-8.");
     }
-    AUTO_FREE char *directory = path_parent(file);
+    AUTO_FREE char *directory =
+        is_stream(file) ? path_join(flow->project.path, flow->project.subdirectory) : path_parent(file);
     strv_split(&lines, after_prefix(text.data, "\xef\xbb\xbf") ?: text.data, "\r\n");
     STRV_FOR_EACH (line, &lines) {
         const char *path = trim(*line);
@@ -83,6 +88,23 @@ int flow_read_projects(struct flow *flow, const char *file)
         if (flow->project_count > MAX_PROJECTS)
             return fail("%s lists more than %d projects", file, MAX_PROJECTS);
     }
+    return 0;
+}
+
+int flow_read_projects(struct flow *flow, const char *file, const json_t *earlier)
+{
+    if (!file) {
+        APPEND(flow->projects, flow->project_count)->path = flow->project.path;
+        return 0;
+    }
+    bool is_recalled = earlier && is_stream(file);
+    for (size_t i = 0; is_recalled && i < json_array_size(earlier); i++) {
+        AUTO_FREE char *path = json_get_bytes(json_array_get(earlier, i), "path");
+        if (path)
+            add_project(flow, path, "/");
+    }
+    if (!is_recalled && read_list(flow, file) < 0)
+        return -1;
     for (size_t i = 0; i < flow->project_count; i++)
         if (!flow->projects[i].problem)
             return 0;
@@ -94,7 +116,8 @@ int flow_read_projects(struct flow *flow, const char *file)
 
 int flow_drop_project(struct flow *flow, struct flow_project *project)
 {
-    project->problem = xstrdup(last_error()->message);
+    const struct error *why = last_error();
+    project->problem = xformat("%s%s%s", why->message, *why->remedy ? ". " : "", why->remedy);
     for (size_t i = 0; i < flow->project_count; i++)
         if (!flow->projects[i].problem)
             return 0;

@@ -22,8 +22,8 @@
 #define MAX_RECORD_BYTES ((off_t)64 << 20)
 #define MAX_LIST_BYTES ((off_t)512 << 20)
 
-#define MAX_NAMED_LEFT_OUT 20
-#define VOUCHERS 2 /* the first of these files */
+#define MAX_NAMED_LEFT_OUT 100 /* for each directory */
+#define VOUCHERS 2             /* the first of these files */
 
 static const char *const files[] = {RECORD_FILE,        AUDIT_FILE,        TRANSCRIPT_FILE, "terminal",
                                     "stdout",           "stderr",          "exec-*.*",      "service-*.log",
@@ -103,6 +103,12 @@ static int gather(struct record *record, const char *file, int top, uid_t owner,
         if (tree_copy_one(record->dir, files[i], to, owner) < 0)
             return fail_errno("cannot pack the run's %s", files[i]);
     return 0;
+}
+
+const char *bundle_why_left_out(const char *path)
+{
+    return strchr(path, '/') ? TREE_NOT_PACKED
+                             : "with its hard links, it is larger than the run's disk limit";
 }
 
 int bundle_write(struct record *record, const char *file, int to, struct strv *left_out)
@@ -219,12 +225,15 @@ int bundle_open(struct bundle *bundle, int file, int run, uint64_t max_bytes, co
     if (!record_is_over(record) || record->unfinished || !report.has_end || !*record->changeset.digest.text)
         return fail("its run has not ended, or has no changeset");
     bundle->output = TAKE(report.output);
+    bundle->execs = report.execs;
     if (changeset_load(&bundle->changes, record->dir, record->changeset.digest.text) < 0)
         return -1;
     if (check_changes(&bundle->changes, max_bytes) < 0 || check_git_state(record->dir, max_bytes) < 0 ||
         digest_of_contents(record->dir, &contents) < 0)
         return -1;
     json_get_strv(report.export, "left_out", &bundle->left_out);
+    if (bundle->left_out.count > MAX_NAMED_LEFT_OUT * COUNT(directories))
+        return fail("its log is malformed");
     return streq(contents.text, json_get_text_or_empty(report.export, "contents"))
                ? 0
                : fail("its files are not those that its log says were exported");
@@ -255,11 +264,17 @@ static int take_file(const struct bundle *bundle, const char *name, int run, jso
                                          "kept", (json_int_t)status.st_size, "digest", digest.text));
 }
 
-json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, int run)
+json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, uint64_t execs, int run)
 {
+    static const char *const streams[] = AUDIT_OUTPUT_FILES;
     AUTO_STRV struct strv names = {0};
     json_auto_t *output = json_object();
-    strv_split(&names, "terminal stdout stderr " TRANSCRIPT_FILE, " ");
+    strv_add(&names, TRANSCRIPT_FILE);
+    FOR_EACH (stream, streams) {
+        strv_add(&names, *stream);
+        for (uintmax_t number = 1; number <= execs; number++)
+            strv_take(&names, xformat(EXEC_OUTPUT_FILE, number, *stream));
+    }
     STRV_FOR_EACH (service, services)
         strv_take(&names, xformat(SERVICE_LOG_FILE, *service));
     STRV_FOR_EACH (name, &names)

@@ -20,12 +20,14 @@
  * archive could hold.
  */
 int bundle_write(struct record *record, const char *file, int to, struct strv *left_out);
+const char *bundle_why_left_out(const char *path);
 
 struct bundle {
     struct state state; /* where it is unpacked */
     struct record record;
     struct changeset changes;
     json_t *output; /* what its log's last event says of the kept files; or NULL */
+    uint64_t execs; /* how many its log has */
     struct strv left_out;
     uid_t owner;
 };
@@ -39,7 +41,7 @@ struct bundle {
 int bundle_open(struct bundle *bundle, int file, int run, uint64_t max_bytes, const struct signing_key *key);
 /* Moves its directory `name`, if it has one, into `run`, in place of any that is there. */
 int bundle_take_directory(const struct bundle *bundle, const char *name, int run);
-/* Copies its output, its transcript and the logs of `services`. Returns what an event "end" is to say of
- * them, or NULL. */
-json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, int run);
+/* Copies its output, its transcript, the logs of `services` and the output of so many `execs`. Returns what
+ * an event "end" is to say of them, or NULL. */
+json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, uint64_t execs, int run);
 void bundle_close(struct bundle *bundle);

@@ -150,7 +150,45 @@ static int keep_original(const struct bundle *bundle, int run)
                : bundle_take_directory(bundle, KEPT_GIT_STATE, run);
 }
 
-static int write_log(struct audit *audit, const struct policy *policy, json_t *output)
+/* An exec's output is found by the place of its event in the log. */
+static int log_execs(struct audit *audit, const struct bundle *bundle)
+{
+    AUTO_BUF struct buf log = {0};
+    json_int_t number = 0;
+    if (bundle->execs && read_file(bundle->record.dir, AUDIT_FILE, &log, SSIZE_MAX) < 0)
+        return fail_errno("cannot read its log");
+    for (char *rest = buf_text(&log), *line; (line = strsep(&rest, "\n"));) {
+        json_auto_t *event = json_parse_object(line, strlen(line));
+        const char *name = json_get_text_or_empty(event, "event");
+        json_t *fields = NULL;
+        if (streq(name, "exec")) {
+            AUTO_STRV struct strv words = {0};
+            json_get_strv(event, "command", &words);
+            fields = json_pack("{s:I}", "exec", ++number);
+            json_set_strv(fields, "command", &words);
+        } else if (streq(name, "exec_exit")) {
+            fields = json_pack("{s:I, s:I, s:s?, s:s?}", "exec", (json_int_t)json_get_number(event, "exec"),
+                               "exit_code", (json_int_t)json_get_number(event, "exit_code"), "signal",
+                               json_get_text(event, "signal"), "reason", json_get_text(event, "reason"));
+        }
+        if (fields && audit_append(audit, name, fields) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int log_left_out(struct audit *audit, const struct strv *paths)
+{
+    STRV_FOR_EACH (path, paths)
+        if (audit_append(
+                audit, "not_copied",
+                json_pack("{s:o, s:s}", "path", json_text(*path), "reason", bundle_why_left_out(*path))) < 0)
+            return -1;
+    return 0;
+}
+
+static int write_log(struct audit *audit, const struct policy *policy, const struct bundle *bundle,
+                     json_t *output)
 {
     struct record *record = audit->record;
     const struct record_changes changes = record->changeset;
@@ -161,6 +199,7 @@ static int write_log(struct audit *audit, const struct policy *policy, json_t *o
     json_object_update_new(start, record_pick(record, AUDIT_START_FIELDS));
     if (audit_append(audit, "start", start) < 0 ||
         audit_append(audit, "sandbox", record_pick(record, AUDIT_SANDBOX_FIELDS " hide")) < 0 ||
+        log_execs(audit, bundle) < 0 || log_left_out(audit, &bundle->left_out) < 0 ||
         finalize_log_end(audit, json_incref(output)) < 0 ||
         audit_append(audit, "changeset", record_changes_to_json(&changes)) < 0)
         return -1;
@@ -187,9 +226,11 @@ static int take_in(const struct import *import, int file, struct record *record,
                   json_text(import->file), "digest", digest.text, "run", theirs->id.text, "role",
                   json_text(theirs->role), "project", json_text(theirs->project), "started",
                   json_text(theirs->started), "signed_by", import->key ? import->key->public_hex : NULL);
-    json_auto_t *output = bundle_take_output(&bundle, &record->services, record->dir);
-    if (!output || audit_create(audit, record, &policy->audit) < 0 || write_log(audit, policy, output) < 0 ||
-        stage_remove(record->dir) < 0 || record_save(record) < 0 || record_sync(record) < 0)
+    json_set_strv(record->origin, "left_out", &bundle.left_out);
+    json_auto_t *output = bundle_take_output(&bundle, &record->services, bundle.execs, record->dir);
+    if (!output || audit_create(audit, record, &policy->audit) < 0 ||
+        write_log(audit, policy, &bundle, output) < 0 || stage_remove(record->dir) < 0 ||
+        record_save(record) < 0 || record_sync(record) < 0)
         return -1;
     return index_add(import->state, &record->id, record->project);
 }

@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/dir.h"
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/base/path.h"
 #include "trusted/checkpoint/live_run.h"
 #include "trusted/finalize/finalize.h"
@@ -66,6 +67,13 @@ int out_copy(const struct state *state, const struct run_id *id, const char *dir
             fail_errno("nothing was copied to %s", path);
         remove_contents(dir);
         return -1;
+    }
+    AUTO_STRV struct strv not_carried = {0};
+    json_get_strv(record.origin, "left_out", &not_carried);
+    STRV_FOR_EACH (lacking, &not_carried) {
+        const char *below = path_below(*lacking, STAGE_OUT);
+        if (below)
+            strv_add(&copy->left_out, *below ? below : ".");
     }
     *outcome = xstrdup(outcome_name(record.outcome));
     if (is_live) /* It may yet leave more. */

@@ -80,7 +80,7 @@ int read_pinned_path(const struct node *value, void *target)
 
 int read_included_file(const struct node *value, char **path, struct buf *text)
 {
-    struct stat status;
+    struct stat status = {0};
     if (read_path(value, path) < 0)
         return -1;
     AUTO_FREE char *stored = xstrdup(*path);
@@ -90,7 +90,11 @@ int read_included_file(const struct node *value, char **path, struct buf *text)
     AUTO_CLOSE int fd = real ? open_regular(AT_FDCWD, real, &status) : -1;
     if (fd >= 0 && read_all(fd, text, DOCUMENT_MAX_BYTES) == 0)
         return 0;
-    fail_errno("cannot include %s", *path);
+    if (real && fd < 0 && errno == EINVAL)
+        fail("cannot include %s: it is %s", *path,
+             S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+    else
+        fail_errno("cannot include %s", *path);
     return node_add_location(value);
 }
 

@@ -86,7 +86,7 @@ const char *audit_follow(struct audit_head *head, const struct run_id *id, const
                          const char *line, size_t length, json_t **event);
 
 struct audit_report {
-    uint64_t events;
+    uint64_t events, execs;
     bool is_signed, has_end;
     uint64_t torn_bytes; /* at the end of a lost run's log, which have yet to be cut */
     json_t *repairs;     /* the log_cut and log_adopted events, without the chain's fields; or NULL */

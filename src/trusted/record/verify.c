@@ -277,6 +277,7 @@ int audit_verify(const struct record *record, const struct state *state, const s
     if (!signer && json_get_text(log_summary.start, "signature"))
         return fail("its audit log is signed, but the signature is gone from its record");
     *report = (struct audit_report){.events = head.events,
+                                    .execs = log_summary.execs,
                                     .is_signed = signer != NULL,
                                     .has_end = log_summary.end != NULL,
                                     .torn_bytes = log_summary.torn_bytes,

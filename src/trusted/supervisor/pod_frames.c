@@ -255,10 +255,11 @@ static int take_left_out(struct run *run, const struct strv *paths)
 {
     STRV_FOR_EACH (path, paths) {
         if (run_log(&run->control, "not_copied",
-                    json_pack("{s:o, s:s}", "path", json_text(*path), "reason", TREE_NOT_PACKED)) < 0)
+                    json_pack("{s:o, s:s}", "path", json_text(*path), "reason", bundle_why_left_out(*path))) <
+            0)
             return -1;
         if (path_below(*path, STAGE_OUT) && run_is_going(&run->control))
-            return fail("it lacks /%s: " TREE_NOT_PACKED, *path);
+            return fail("it lacks /%s: %s", *path, bundle_why_left_out(*path));
     }
     return 0;
 }
@@ -286,7 +287,7 @@ int run_take_bundle(struct run *run)
     }
     if (lay_changes(run, &bundle.changes) < 0 || bundle_take_directory(&bundle, STAGE_OUT, record->dir) < 0 ||
         bundle_take_directory(&bundle, STAGE_HOME, record->dir) < 0 ||
-        !(run->remote.output = bundle_take_output(&bundle, &record->services, record->dir)))
+        !(run->remote.output = bundle_take_output(&bundle, &record->services, 0, record->dir)))
         return -1;
     take_ending(run, theirs);
     return take_left_out(run, &bundle.left_out);

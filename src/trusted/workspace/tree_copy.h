@@ -13,7 +13,7 @@ enum tree_use {
     TREE_FOR_HOST,   /* no links, no executable bits, and no git directories, whose settings run programs */
 };
 
-#define TREE_NOT_PACKED "it is a special file, a huge sparse one, or nested too deeply"
+#define TREE_NOT_PACKED "it is a special file or a huge sparse one, or its path is too deep or too long"
 
 struct tree_copy {
     enum tree_use use;
