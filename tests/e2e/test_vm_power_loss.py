@@ -111,7 +111,7 @@ def test_what_is_half_written_is_listed_and_what_was_synced_comes_back(vm, works
     vm.commit()
     policy = ["--policy", vm.policy(f"defaults: {{workspace: {workspace}}}")]
     vm.sh("echo earlier >halved; echo earlier >/out/result; echo earlier >~/notes", *policy, "--name", "first")
-    script = """echo new >README; : >empty; : >emptied; yes | head -c 20M | tr y '\\0' >large; cksum large >/out/sum
+    script = """echo new >README; : >empty; : >emptied; yes | head -c 20M | tr y '\\0' >large; md5sum large >/out/sum
         truncate -s 9M sparse; echo end >>sparse; cp -p renamed dated; mv renamed new-name; git branch synced
         mv moved target; exec 3>truncated 4>halved 5<>patched 6>>target 7>/out/result 8>~/notes
         printf half >&4; printf NEW >&5; printf more >&6; printf half >&7; rm -r dir; sync; echo ready; sleep 60"""
@@ -121,7 +121,7 @@ def test_what_is_half_written_is_listed_and_what_was_synced_comes_back(vm, works
     expected = dict.fromkeys([*unfinished, "out/result", "home/notes"], "was not completely written")
     held = "is not deleted, since it may have been moved to what is lost"
     assert losses(vm) == expected | {f"workspace/{name}": held for name in ("moved", "renamed", "dir")}
-    check = """cksum large | cmp - /out/sum; git rev-parse -q --verify synced >/dev/null
+    check = """md5sum large | cmp - /out/sum; git rev-parse -q --verify synced >/dev/null
         cat halved /out/result ~/notes /out/cordon-lost/workspace/target"""
     assert vm.sh(check, *policy, "--from", "second") == "earlier\n" * 3 + "old old\nmore"
 
