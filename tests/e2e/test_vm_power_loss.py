@@ -142,6 +142,15 @@ def test_with_nothing_half_written_nothing_is_lost(vm):
     assert files(vm.project) == {"other/file": b"old\n", "READ": b"hello\n"}
 
 
+def test_a_sync_covers_an_empty_file_before_its_closing_is_heard_of(vm):
+    """One that mknod makes is never closed."""
+    program = "import os, time; os.mknod('empty'); os.sync(); print('ready', flush=True); time.sleep(60)"
+    cut_power(vm, vm.start(f'exec python3 -IS -c "{program}"'))
+    assert losses(vm) == {}
+    apply(vm)
+    assert files(vm.project)["empty"] == b""
+
+
 def test_what_was_written_a_while_ago_needs_no_sync(vm):
     """The time that passes is what is tested, so the guest counts it."""
     script = "echo new >README; exec 3>log; echo line >&3; flock lock true; sleep 4; echo ready; sleep 60"

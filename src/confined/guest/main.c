@@ -157,7 +157,8 @@ static int on_channel(struct link *link, uint16_t stream)
     bool has_ended =
         message_receive(link->streams[stream].fd, &message) < 0 || message.type == MESSAGE_CLOSED;
     if (message.type == GUEST_ENTERED) {
-        seal_begin();
+        if (guest.setup.is_copy) /* or else the disk has no files yet */
+            seal_after_copy();
         sweep_start();
         link_send(link, FRAME_HELLO, 0, NULL, 0);
         return watch_start(guest.init.pid);

@@ -12,7 +12,6 @@
 #include <sys/xattr.h>
 
 #define CHUNK ((size_t)64 << 10)
-#define QUIET_TIME (1500 * MILLISECOND)
 #define FILEID_INO32_GEN 1 /* ext4's kind of file handle */
 
 static struct {
@@ -76,9 +75,12 @@ static uint64_t file_clock(void)
     return nanoseconds(now);
 }
 
-void seal_begin(void)
+/* A fast guest makes its first files within one tick of that clock, so the next is awaited. */
+void seal_after_copy(void)
 {
-    sealing.began = file_clock();
+    sealing.began = clock_wall();
+    while (file_clock() <= sealing.began)
+        clock_sleep(MILLISECOND);
 }
 
 static uint64_t stamp_of(const struct stat *status)
@@ -184,9 +186,10 @@ enum seal_result seal_file(struct seal_hint hint, uint64_t max_bytes)
     /* `path` keeps the number from going to another file. */
     AUTO_CLOSE int fd = open_inode(hint, O_RDONLY | O_NONBLOCK);
     uint32_t generation = hint.generation;
-    if (fd < 0 || (!generation && ioctl(fd, FS_IOC_GETVERSION, &generation) < 0) ||
-        (status.st_size == 0 && !is_meant_to_be_empty(fd, &status, hint.was_closed)))
+    if (fd < 0 || (!generation && ioctl(fd, FS_IOC_GETVERSION, &generation) < 0))
         return SEAL_BUSY;
+    if (status.st_size == 0 && !is_meant_to_be_empty(fd, &status, hint.was_closed))
+        return has_writer(fd) ? SEAL_BUSY : seal_is_current(&status) ? SEAL_SETTLED : SEAL_JUST_EMPTIED;
 
     /* A writer that comes and goes between the two looks for one moves the file's time. */
     uint64_t sum = 0;

@@ -5,10 +5,13 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
+#define QUIET_TIME (1500 * MILLISECOND) /* after which a file that is empty, or a log, counts as it is */
+
 enum seal_result {
-    SEAL_SETTLED,   /* it is sealed, or gone, or is no regular file */
-    SEAL_BUSY,      /* somebody is writing it */
-    SEAL_TOO_LARGE, /* for this caller */
+    SEAL_JUST_EMPTIED, /* nobody writes it, but somebody may be in the middle of opening it */
+    SEAL_SETTLED,      /* it is sealed, or gone, or is no regular file */
+    SEAL_BUSY,         /* somebody is writing it */
+    SEAL_TOO_LARGE,    /* for this caller */
 };
 
 struct seal_hint {
@@ -19,7 +22,7 @@ struct seal_hint {
 /* Once the disk is mounted. */
 int seal_open(void);
 /* Says that the files which are on the disk now came with the run. */
-void seal_begin(void);
+void seal_after_copy(void);
 enum seal_result seal_file(struct seal_hint hint, uint64_t max_bytes);
 /* Whether the file looks as it did when it was last sealed. */
 bool seal_is_current(const struct stat *status);

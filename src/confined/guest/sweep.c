@@ -21,6 +21,7 @@
 #define MIN_SWEEP_PAUSE (500 * MILLISECOND)
 #define MAX_SWEEP_PAUSE (30 * SECOND)
 #define SWEEP_PAUSE_FACTOR 20 /* against the time that the last walk took */
+#define EMPTIED_PAUSE (5 * MILLISECOND)
 #define MAX_OUTPUT_DELAY (10 * SECOND)
 #define MAX_HOST_DELAY (1500 * MILLISECOND) /* it may be asking the guest to finish */
 #define MAX_DEPTH 260                       /* as much as the host takes */
@@ -49,8 +50,30 @@ static _Noreturn void write_out_often(void)
     }
 }
 
+/* Returns whether the file is still being written. `emptied` is a list of struct seal_hint. */
+static bool seal_inode(ino_t inode, struct buf *emptied)
+{
+    const struct seal_hint file = {.inode = (uint32_t)inode};
+    enum seal_result result = seal_file(file, UINT64_MAX);
+    if (result == SEAL_JUST_EMPTIED)
+        buf_add(emptied, &file, sizeof file);
+    return result != SEAL_SETTLED;
+}
+
+/* A sync covers these too. The news of their closing usually settles them at once, and else the time does. */
+static void await_emptied(const struct buf *emptied)
+{
+    uint64_t deadline = clock_now() + QUIET_TIME + 10 * EMPTIED_PAUSE;
+    for (size_t at = 0; at < emptied->length; at += sizeof(struct seal_hint)) {
+        struct seal_hint file;
+        memcpy(&file, emptied->data + at, sizeof file);
+        while (seal_file(file, UINT64_MAX) == SEAL_JUST_EMPTIED && clock_now() < deadline)
+            clock_sleep(EMPTIED_PAUSE);
+    }
+}
+
 /* Returns whether some file is still being written. */
-static bool seal_tree(int dir, int depth)
+static bool seal_tree(int dir, int depth, struct buf *emptied)
 {
     AUTO_LISTING struct listing listing = {0};
     bool is_busy = false;
@@ -60,11 +83,10 @@ static bool seal_tree(int dir, int depth)
         AUTO_CLOSE int inner =
             entry->d_type == DT_DIR && depth <= MAX_DEPTH ? open_directory(dir, entry->d_name) : -1;
         if (inner >= 0)
-            is_busy |= seal_tree(inner, depth + 1);
+            is_busy |= seal_tree(inner, depth + 1, emptied);
         else if (entry->d_type == DT_REG && fstatat(dir, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
                  !seal_is_current(&status))
-            is_busy |=
-                seal_file((struct seal_hint){.inode = (uint32_t)status.st_ino}, UINT64_MAX) == SEAL_BUSY;
+            is_busy |= seal_inode(status.st_ino, emptied);
     }
     return is_busy;
 }
@@ -89,14 +111,19 @@ static _Noreturn void sweep_often(void)
         if (!sweep.has_started)
             continue;
         uint64_t asked = sweep.asked, writes = count_writes(), began = clock_now();
+        AUTO_BUF struct buf emptied = {0};
         if (asked != sweep.answered || is_busy || writes != writes_seen) {
             AUTO_CLOSE int top = open_directory(sweep.disk, ".");
-            is_busy = seal_tree(top, 0);
+            is_busy = seal_tree(top, 0, &emptied);
+            seal_flush();
+        }
+        pause = MIN(MIN_SWEEP_PAUSE + SWEEP_PAUSE_FACTOR * (clock_now() - began), MAX_SWEEP_PAUSE);
+        if (asked != sweep.answered && emptied.length) {
+            await_emptied(&emptied);
             seal_flush();
         }
         writes_seen = writes;
         sweep.answered = asked;
-        pause = MIN(MIN_SWEEP_PAUSE + SWEEP_PAUSE_FACTOR * (clock_now() - began), MAX_SWEEP_PAUSE);
     }
 }
 

@@ -111,17 +111,21 @@ static bool read_events(int group)
     return got > 0;
 }
 
+/* A try counts only if time has passed, since an empty file has to wait for the clock's next tick. */
 static void follow_hints(void)
 {
+    static uint64_t counted_at;
     size_t kept = 0;
+    bool counts = clock_now() - counted_at >= RETRY_MS * MILLISECOND;
+    counted_at = counts ? clock_now() : counted_at;
     for (size_t i = 0; i < watch.count; i++) {
         struct hint hint = watch.hints[i];
         enum seal_result result = seal_file(hint.file, MAX_SMALL_BYTES);
         /* If the pipe is full, the sweep finds the file. */
         if (result == SEAL_TOO_LARGE && write(watch.large[1], &hint.file, sizeof hint.file) < 0)
             continue;
-        hint.tries++;
-        if (result == SEAL_BUSY && hint.tries < MAX_TRIES)
+        hint.tries += counts;
+        if ((result == SEAL_BUSY || result == SEAL_JUST_EMPTIED) && hint.tries < MAX_TRIES)
             watch.hints[kept++] = hint;
     }
     watch.count = kept;
