@@ -69,9 +69,12 @@ def vm_after_edit(world: World) -> Iterator[Result]:
     project, command = large_repository(world, "imaged", directories=1000), in_vm(world, "/bin/true")
     edit = ["sh", "-c", "echo more >>src/file1.c; sleep 0.02"]
     world.run(command, project)
-    times, sizes = [[seconds(world, command, project) for _ in range(7)]], [peak_memory(world, project)]
-    times.append([])
-    for _ in range(7):
+    twin = large_repository(world, "unedited", directories=1000)  # so that the two can take turns
+    world.run(command, twin)
+    sizes = [peak_memory(world, project)]
+    times: list[list[float]] = [[], []]
+    for _ in range(9):
+        times[0].append(seconds(world, command, twin))
         world.run(edit, project)
         times[1].append(seconds(world, command, project))
     world.run(edit, project)
