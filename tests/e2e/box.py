@@ -35,6 +35,13 @@ def is_alive(pid):
         return False
 
 
+def signal_all(pids, number):
+    """The death of one may end the others first."""
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def all_pids():
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pinning
 import pytest
-from box import KEY, descendants, is_alive, wait_for
+from box import KEY, descendants, signal_all, wait_for
 from providers import Provider, Turn
 from script import FlowModel
 from servers import make_certificate
@@ -353,9 +353,7 @@ def test_a_resumption_repeats_no_finished_run_and_leaves_nothing(home):
     process, run = start(home, policy(home, **stages))
     family = [process.pid, *descendants(process.pid)]
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in family:
-            if is_alive(pid):
-                os.kill(pid, number)
+        signal_all(family, number)
     wait_for(lambda: not sandboxes(), 30)
     (before,) = home.json("flow", "--list")
     record = flow(home, policy(home, top="defaults: {env: {GO: 'yes'}}", **stages), "--resume")

@@ -11,7 +11,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from box import KEY, descendants, is_alive, status_of, tree, wait_for
+from box import KEY, descendants, is_alive, signal_all, status_of, tree, wait_for
 from providers import Turn
 from servers import make_certificate
 from test_commits import TOKEN, WORK, GitServer, proposing
@@ -203,9 +203,7 @@ def assert_parser_is_confined(box, *arguments, secrets=(KEY.encode(),)):
         assert sorted(os.listdir(f"/proc/{child}/fd")) == ["0", "1", "2"] and status["NSsid"].split()[0] == str(child)
         assert not any(secret in area for area in memory_of(child) for secret in secrets)
     finally:
-        for pid in descendants(traced.pid):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        signal_all(descendants(traced.pid), signal.SIGKILL)
         traced.kill()
 
 

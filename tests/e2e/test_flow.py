@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pages
 import pytest
-from box import descendants, descendants_named, is_alive, wait_for
+from box import descendants, descendants_named, is_alive, signal_all, wait_for
 from providers import Turn
 from terminal import Terminal
 
@@ -252,9 +252,7 @@ def test_what_was_reserved_when_everything_died_stays_spent(box, provider):
     path = spending(box, {"tokens": 5000}, "show('messages', body('messages', cap=4000), stream=True)", "1")
     process = box.popen([box.program, "flow", "--policy", path])
     wait_for(lambda: provider.billed)
-    for pid in [process.pid, *descendants(process.pid)]:
-        if is_alive(pid):
-            os.kill(pid, signal.SIGKILL)
+    signal_all([process.pid, *descendants(process.pid)], signal.SIGKILL)
     process.wait()
     release.set()
     assert box.json("flow", "--list")[0]["usage"]["tokens"] > 4000

@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from box import KEY, descendants, is_alive, status_of, wait_for
+from box import KEY, descendants, is_alive, signal_all, status_of, wait_for
 from terminal import Terminal
 
 pytestmark = pytest.mark.container_only
@@ -119,8 +119,7 @@ def test_a_key_command_that_has_finished_may_leave_an_agent(box):
     box.sh("true", "--policy", with_key_command(box, f"echo {KEY}\n{SCATTER}"))
     pids = scattered(box)
     assert all(map(is_alive, pids))
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL)
+    signal_all(pids, signal.SIGKILL)
 
 
 def test_a_key_command_can_ask_at_the_terminal(box):
