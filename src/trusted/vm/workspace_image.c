@@ -55,10 +55,11 @@ static int compare_manifests(struct manifest *one, struct manifest *other, struc
     manifest_rewind(other);
     while (paths->count <= 2 * MAX_CHANGED_PATHS && manifest_next(one, &directory)) {
         bool has_twin = manifest_seek(other, directory.body.data, &twin);
-        if (!has_twin || twin.head.names != directory.head.names) /* which covers its mode */
+        if (!has_twin || twin.head.names != directory.head.names) { /* which covers its mode */
             strv_add(paths, directory.body.data);
-        if (has_twin && twin.head.names != directory.head.names)
-            strv_add(kept, directory.body.data);
+            if (has_twin)
+                strv_add(kept, directory.body.data);
+        }
         if (compare_entries(&directory, has_twin ? &twin : NULL, paths) < 0)
             return -1;
     }
@@ -124,6 +125,14 @@ static int print_extents(const void *context)
     return 0;
 }
 
+static int ask_image(int fd, int (*print)(const void *), const struct strv *paths, struct buf *answer)
+{
+    return run_confined(
+        &(struct confined_job){
+            .name = "the reader of images", .function = print, .context = paths, .stream = &fd},
+        answer);
+}
+
 static int write_zeros(int entry, const struct buf *extents)
 {
     AUTO_CLOSE int fd = fchmodat(entry, DRIVE_WORKSPACE, 0644, 0) < 0
@@ -154,11 +163,7 @@ static int erase(int entry, int fd, const struct strv *paths)
             strv_add(&more, *path);
         buf_add(&list, *path, strlen(*path) + 1);
     }
-    if (more.count && run_confined(&(struct confined_job){.name = "the reader of images",
-                                                          .function = print_extents,
-                                                          .context = &more,
-                                                          .stream = &fd},
-                                   &extents) < 0)
+    if (more.count && ask_image(fd, print_extents, &more, &extents) < 0)
         return -1;
     if (!extents.length)
         return 0;
@@ -170,7 +175,7 @@ static int erase(int entry, int fd, const struct strv *paths)
 }
 
 struct laying {
-    struct layers lower;
+    const struct layers *lower;
     int to;
     uid_t owner, reader;
     uint64_t bytes;
@@ -196,7 +201,7 @@ static int lay_change(struct laying *laying, const char *path, bool is_in_image)
     struct stat status;
     AUTO_LAYERS struct layers parent = {0};
     AUTO_FREE char *directory = path_parent(path);
-    if (layers_enter_parent(&laying->lower, path, &parent) < 0)
+    if (layers_enter_parent(laying->lower, path, &parent) < 0)
         return -1;
     if (!*path || !parent.count)
         return 0;
@@ -240,25 +245,21 @@ static int match_directories(const struct laying *laying, const struct layers *l
 static int lay_changes(const struct workspace_image *image, int fd, const struct strv *paths,
                        const struct strv *kept, int run, uid_t owner)
 {
+    AUTO_LAYERS struct layers lower = {0};
     AUTO_BUF struct buf presence = {0};
     AUTO_CLOSE int snapshot = image->snapshot ? open_directory(AT_FDCWD, image->snapshot) : -1;
     AUTO_CLOSE int to = open_directory(run, CHANGES);
-    if (to < 0 ||
-        run_confined(
-            &(struct confined_job){
-                .name = "the reader of images", .function = print_presence, .context = paths, .stream = &fd},
-            &presence) < 0 ||
-        presence.length != paths->count)
+    struct laying laying = {.lower = &lower, .to = to, .owner = owner, .reader = image->reader};
+    if (to < 0 || ask_image(fd, print_presence, paths, &presence) < 0 || presence.length != paths->count ||
+        !stage_open_lower(run, "", snapshot, &lower))
         return -1;
-    struct laying laying = {.to = to, .owner = owner, .reader = image->reader};
-    int result = stage_open_lower(run, "", snapshot, &laying.lower) ? 0 : -1;
-    for (size_t i = 0; result == 0 && i < paths->count; i++)
-        result = !presence.data[i] && strv_sorted_contains(kept, paths->items[i])
-                     ? -1
-                     : lay_change(&laying, paths->items[i], presence.data[i]);
-    result = result < 0 ? -1 : match_directories(&laying, &laying.lower, to);
-    layers_close(&laying.lower);
-    return result;
+    for (size_t i = 0; i < paths->count; i++) {
+        bool is_in_image = presence.data[i];
+        if ((!is_in_image && strv_sorted_contains(kept, paths->items[i])) ||
+            lay_change(&laying, paths->items[i], is_in_image) < 0)
+            return -1;
+    }
+    return match_directories(&laying, &lower, to);
 }
 
 /* The entry's own lock makes each start's reading and erasing one step. */
