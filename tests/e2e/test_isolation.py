@@ -3,10 +3,11 @@
 import errno
 import json
 import os
+import signal
 import socket
 
 import pytest
-from box import descendants, status_of, tree
+from box import descendants, is_alive, signal_all, status_of, tree, wait_for
 
 
 def attempt(box, statement, *flags, **options):
@@ -240,7 +241,7 @@ DENY = """#include <errno.h>
 int main(int argc, char **argv) {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     seccomp_rule_add(filter, SCMP_ACT_ERRNO(atoi(argv[2])), seccomp_syscall_resolve_name(argv[1]), 0);
-    return seccomp_load(filter) || execv(argv[3], argv + 3);
+    return seccomp_load(filter) || execvp(argv[3], argv + 3);
 }"""
 
 
@@ -264,6 +265,24 @@ def test_a_missing_layer_stops_the_run(box, call, code, remedy):
     assert box.json("show")["outcome"] == "error"
     report = json.loads(box.call([*without, "doctor", "--json"], status=1).stdout)
     assert any(check["status"] == "fail" and remedy in check["remedy"] for check in report["checks"])
+
+
+def test_a_sandbox_that_fails_before_its_supervisor_turns_to_it_still_gives_its_reason(box):
+    """The supervisor is stopped just after the clone, and goes on only when its child is dead."""
+    box.write("deny.c", DENY)
+    box.host("cc deny.c -o deny -lseccomp")
+    stops = ["strace", "-o", "/dev/null", "-etrace=sched_getaffinity", "-einject=sched_getaffinity:signal=STOP"]
+    process = box.popen([box.project / "deny", "unshare", errno.ENOSPC, *stops, box.program, "run", "true"])
+
+    def has_ended():
+        family = descendants(process.pid)
+        if not any(map(is_alive, family[1:])):
+            signal_all(family[:1], signal.SIGCONT)
+        return process.poll() is not None
+
+    wait_for(has_ended)
+    said = process.stderr.read()
+    assert "network namespace" in said and "user.max_user_namespaces" in said
 
 
 def test_apparmors_restriction_is_named(user_box, root_box):

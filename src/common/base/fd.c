@@ -15,6 +15,11 @@ void close_fd(int *fd)
     errno = saved;
 }
 
+bool is_readable(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
+}
+
 int write_all(int fd, const void *bytes, size_t length)
 {
     for (size_t done = 0; done < length;) {

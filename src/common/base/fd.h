@@ -22,6 +22,8 @@ static inline int take_fd(int *fd)
     return taken;
 }
 
+/* Whether a read would not wait. False for -1. */
+bool is_readable(int fd);
 /* Writes everything, waiting if someone has made `fd` non-blocking. */
 int write_all(int fd, const void *bytes, size_t length);
 /* These two read exactly `length` bytes; fewer is ENODATA. */

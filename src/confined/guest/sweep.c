@@ -180,7 +180,7 @@ void sweep_after_sync(int syncs, int host)
     uint64_t ticket = ++sweep.asked, began = clock_now();
     eventfd_write(sweep.wake, 1);
     while (sweep.answered < ticket) {
-        bool is_host_waiting = poll(&(struct pollfd){host, POLLIN, 0}, 1, 0) > 0;
+        bool is_host_waiting = is_readable(host);
         if (clock_now() - began > (is_host_waiting ? MAX_HOST_DELAY : MAX_OUTPUT_DELAY))
             return;
         clock_sleep(2 * MILLISECOND);

@@ -8,7 +8,6 @@
 #include "trusted/control/notice.h"
 #include "trusted/record/record_json.h"
 
-#include <poll.h>
 #include <sys/param.h>
 
 #define RULE_ASKS "the rule for that host says ask"
@@ -241,7 +240,7 @@ static struct pending_action *find_question(const struct approvals *approvals, i
 
 static void take_verdicts_from_home(struct approvals *approvals)
 {
-    while (poll(&(struct pollfd){.fd = *approvals->home, .events = POLLIN}, 1, 0) > 0) {
+    while (is_readable(*approvals->home)) {
         AUTO_MESSAGE struct message verdict = {0};
         if (message_receive(*approvals->home, &verdict) < 0 || verdict.type != PROXY_VERDICT)
             return;

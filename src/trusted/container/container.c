@@ -55,6 +55,15 @@ char *container_mask_name(size_t view)
     return xformat(STAGE_MASK_PREFIX "%zu", view);
 }
 
+/* What is done to a child that has failed fails too. Its own reason is then in the channel. Returns -1. */
+static int prefer_childs_error(const struct container *container)
+{
+    AUTO_MESSAGE struct message last = {0};
+    if (!is_readable(container->channel) || message_receive(container->channel, &last) < 0)
+        return -1;
+    return last.type == MESSAGE_ERROR ? message_adopt_error(&last) : fail("the sandbox ended during set-up");
+}
+
 static int write_map(pid_t pid, const char *file, unsigned inside, unsigned outside)
 {
     char path[64], line[64];
@@ -73,24 +82,19 @@ static int map_ids(const struct container *container, unsigned inside)
         write_map(pid, "uid_map", inside, as_root ? container->owner : geteuid()) < 0 ||
         write_map(pid, "gid_map", inside, as_root ? container->owner : getegid()) < 0) {
         fail_errno("cannot map the sandbox's user");
-        return container_explain_namespace_error();
+        container_explain_namespace_error();
+        return prefer_childs_error(container);
     }
     return 0;
 }
 
-/*
- * Takes the result of sending a message to the child. If the child has failed and gone, its reason is in the
- * channel, and becomes the error.
- */
+/* Takes the result of sending a message to the child. */
 static int check_sent(struct container *container, int result)
 {
     if (result == 0)
         return 0;
-    if (errno != EPIPE && errno != ECONNRESET)
-        return fail_errno("cannot reach the sandbox");
-    AUTO_MESSAGE struct message last;
-    message_expect(container->channel, MESSAGE_ERROR, 0, &last);
-    return last.type == MESSAGE_ERROR ? message_adopt_error(&last) : fail("the sandbox ended during set-up");
+    fail_errno("cannot reach the sandbox");
+    return prefer_childs_error(container);
 }
 
 static int send_to_child(struct container *container, uint32_t type, int32_t value, const int *fds,

@@ -146,8 +146,10 @@ static int enter_limits(const struct entry *entry)
         if (write_all(task_files.fds[i], "0", 1) < 0)
             return fail_errno("cannot enter the sandbox's cgroup");
     /* The cgroup namespace is made only now, so that the sandbox sees its own group as the root. */
-    if (unshare(CLONE_NEWCGROUP) < 0)
-        return fail_errno("cannot create the sandbox's cgroup namespace");
+    if (unshare(CLONE_NEWCGROUP) < 0) {
+        fail_errno("cannot create the sandbox's cgroup namespace");
+        return container_explain_namespace_error();
+    }
     /*
      * With a cgroup namespace of its own, a nested sandbox could mount the user's groups, and raise its
      * limits.

@@ -145,7 +145,7 @@ void run_socket_serve(struct run_socket *run_socket, enum run_socket_state state
 {
     if (run_socket->caller < 0) {
         run_socket->caller = accept4(run_socket->listener, NULL, NULL, SOCK_CLOEXEC);
-        if (poll(&(struct pollfd){.fd = run_socket->caller, .events = POLLIN}, 1, 0) <= 0)
+        if (!is_readable(run_socket->caller))
             return;
     }
     if (take_request(run_socket, state) < 0)

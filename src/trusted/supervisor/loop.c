@@ -49,11 +49,6 @@ static void on_gateway(struct run *run)
     run_end(&run->control, OUTCOME_CRASHED, STATUS_ERROR);
 }
 
-static bool is_readable(int fd)
-{
-    return fd >= 0 && poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) > 0;
-}
-
 void run_check_limits(void *context)
 {
     struct run *run = context;

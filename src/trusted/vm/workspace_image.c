@@ -185,7 +185,7 @@ struct laying {
  * An image is made with the sandbox's rights, and lacks what those cannot read. A layer is made with the
  * supervisor's, so it will do only for what the sandbox can surely read.
  */
-static bool is_readable(const struct laying *laying, const struct stat *status)
+static bool sandbox_can_read(const struct laying *laying, const struct stat *status)
 {
     mode_t one = S_ISDIR(status->st_mode) ? S_IROTH | S_IXOTH : S_IROTH;
     mode_t needed = status->st_uid == laying->reader ? one << 6 : one << 3 | one;
@@ -216,7 +216,7 @@ static int lay_change(struct laying *laying, const char *path, bool is_in_image)
         return made < 0 ? -1 : 0;
     }
     laying->bytes += (uint64_t)status.st_size;
-    if (laying->bytes > MAX_CHANGED_BYTES || !is_readable(laying, &status) || (status.st_mode & 07000))
+    if (laying->bytes > MAX_CHANGED_BYTES || !sandbox_can_read(laying, &status) || (status.st_mode & 07000))
         return -1;
     return tree_copy_one(from, path_name(path), dir, laying->owner);
 }
@@ -226,7 +226,7 @@ static int match_directories(const struct laying *laying, const struct layers *l
 {
     struct stat status;
     AUTO_LISTING struct listing listing = {0};
-    if (!lower->count || fstat(lower->fds[0], &status) < 0 || !is_readable(laying, &status) ||
+    if (!lower->count || fstat(lower->fds[0], &status) < 0 || !sandbox_can_read(laying, &status) ||
         listing_read(&listing, dir) < 0)
         return -1;
     for (const struct dirent64 *entry; (entry = listing_next(&listing));) {
