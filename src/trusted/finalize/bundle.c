@@ -111,6 +111,11 @@ const char *bundle_why_left_out(const char *path)
                              : "with its hard links, it is larger than the run's disk limit";
 }
 
+json_t *bundle_describe_left_out(const char *path)
+{
+    return json_pack("{s:o, s:s}", "path", json_text(path), "reason", bundle_why_left_out(path));
+}
+
 int bundle_write(struct record *record, const char *file, int to, struct strv *left_out)
 {
     uid_t owner;
@@ -266,17 +271,9 @@ static int take_file(const struct bundle *bundle, const char *name, int run, jso
 
 json_t *bundle_take_output(const struct bundle *bundle, const struct strv *services, uint64_t execs, int run)
 {
-    static const char *const streams[] = AUDIT_OUTPUT_FILES;
     AUTO_STRV struct strv names = {0};
     json_auto_t *output = json_object();
-    strv_add(&names, TRANSCRIPT_FILE);
-    FOR_EACH (stream, streams) {
-        strv_add(&names, *stream);
-        for (uintmax_t number = 1; number <= execs; number++)
-            strv_take(&names, xformat(EXEC_OUTPUT_FILE, number, *stream));
-    }
-    STRV_FOR_EACH (service, services)
-        strv_take(&names, xformat(SERVICE_LOG_FILE, *service));
+    audit_list_output_files(services, execs, &names);
     STRV_FOR_EACH (name, &names)
         if (take_file(bundle, *name, run, output) < 0)
             return NULL;

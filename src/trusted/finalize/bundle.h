@@ -21,6 +21,8 @@
  */
 int bundle_write(struct record *record, const char *file, int to, struct strv *left_out);
 const char *bundle_why_left_out(const char *path);
+/* The fields of the event "not_copied". */
+json_t *bundle_describe_left_out(const char *path);
 
 struct bundle {
     struct state state; /* where it is unpacked */

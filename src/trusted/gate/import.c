@@ -180,9 +180,7 @@ static int log_execs(struct audit *audit, const struct bundle *bundle)
 static int log_left_out(struct audit *audit, const struct strv *paths)
 {
     STRV_FOR_EACH (path, paths)
-        if (audit_append(
-                audit, "not_copied",
-                json_pack("{s:o, s:s}", "path", json_text(*path), "reason", bundle_why_left_out(*path))) < 0)
+        if (audit_append(audit, "not_copied", bundle_describe_left_out(*path)) < 0)
             return -1;
     return 0;
 }

@@ -12,6 +12,19 @@
  */
 #define SETTINGS_FILE "audit-settings.json"
 
+void audit_list_output_files(const struct strv *services, uint64_t execs, struct strv *names)
+{
+    static const char *const streams[] = AUDIT_OUTPUT_FILES;
+    FOR_EACH (stream, streams) {
+        strv_add(names, *stream);
+        for (uintmax_t number = 1; number <= execs; number++)
+            strv_take(names, xformat(EXEC_OUTPUT_FILE, number, *stream));
+    }
+    STRV_FOR_EACH (service, services)
+        strv_take(names, xformat(SERVICE_LOG_FILE, *service));
+    strv_add(names, TRANSCRIPT_FILE);
+}
+
 int audit_prepare(struct audit *audit, const struct audit_settings *settings)
 {
     if (settings->signing_key && signing_key_load(&audit->key, settings->signing_key) < 0)

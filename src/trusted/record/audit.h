@@ -35,6 +35,9 @@
         "terminal", "stdout", "stderr" \
     }
 
+/* Adds the name of each file of output that a run with these services, and so many execs, can have kept. */
+void audit_list_output_files(const struct strv *services, uint64_t execs, struct strv *names);
+
 struct audit {
     struct record *record;
     int fd;

@@ -218,22 +218,12 @@ static int check_listed_output(const struct record *record, const json_t *output
 /* Each file that the run could have kept must be as `output` lists it, or absent if it does not. */
 static int check_all_output(const struct record *record, const json_t *output, uint64_t execs)
 {
-    static const char *const streams[] = AUDIT_OUTPUT_FILES;
-    FOR_EACH (stream, streams) {
-        if (check_listed_output(record, output, *stream) < 0)
+    AUTO_STRV struct strv names = {0};
+    audit_list_output_files(&record->services, execs, &names);
+    STRV_FOR_EACH (name, &names)
+        if (check_listed_output(record, output, *name) < 0)
             return -1;
-        for (uintmax_t number = 1; number <= execs; number++) {
-            AUTO_FREE char *file = xformat(EXEC_OUTPUT_FILE, number, *stream);
-            if (check_listed_output(record, output, file) < 0)
-                return -1;
-        }
-    }
-    STRV_FOR_EACH (name, &record->services) {
-        AUTO_FREE char *file = xformat(SERVICE_LOG_FILE, *name);
-        if (check_listed_output(record, output, file) < 0)
-            return -1;
-    }
-    return check_listed_output(record, output, TRANSCRIPT_FILE);
+    return 0;
 }
 
 static int check_against_record(const struct record *record, const struct log_summary *log_summary)

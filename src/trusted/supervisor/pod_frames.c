@@ -254,9 +254,7 @@ static void take_ending(struct run *run, const struct record *theirs)
 static int take_left_out(struct run *run, const struct strv *paths)
 {
     STRV_FOR_EACH (path, paths) {
-        if (run_log(&run->control, "not_copied",
-                    json_pack("{s:o, s:s}", "path", json_text(*path), "reason", bundle_why_left_out(*path))) <
-            0)
+        if (run_log(&run->control, "not_copied", bundle_describe_left_out(*path)) < 0)
             return -1;
         if (path_below(*path, STAGE_OUT) && run_is_going(&run->control))
             return fail("it lacks /%s: %s", *path, bundle_why_left_out(*path));

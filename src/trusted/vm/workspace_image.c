@@ -45,7 +45,8 @@ static int compare_entries(const struct manifest_directory *one, const struct ma
     return 0;
 }
 
-/* Adds what `one` has that `other` lacks, or has otherwise. Directories that both have go in `kept` too. */
+/* Adds what `one` has that `other` lacks, or has otherwise. Directories that both have go in any `kept` too.
+ */
 static int compare_manifests(struct manifest *one, struct manifest *other, struct strv *paths,
                              struct strv *kept)
 {
@@ -57,7 +58,7 @@ static int compare_manifests(struct manifest *one, struct manifest *other, struc
         bool has_twin = manifest_seek(other, directory.body.data, &twin);
         if (!has_twin || twin.head.names != directory.head.names) { /* which covers its mode */
             strv_add(paths, directory.body.data);
-            if (has_twin)
+            if (has_twin && kept)
                 strv_add(kept, directory.body.data);
         }
         if (compare_entries(&directory, has_twin ? &twin : NULL, paths) < 0)
@@ -86,7 +87,7 @@ static int list_changes(const struct workspace_image *image, int entry, int run,
         return -1;
     if (!streq(before.header.id, now.header.id) &&
         (before.header.mask != now.header.mask || compare_manifests(&before, &now, &found, kept) < 0 ||
-         compare_manifests(&now, &before, &found, kept) < 0))
+         compare_manifests(&now, &before, &found, NULL) < 0))
         return -1;
     bool is_cut_short = found.count > 2 * MAX_CHANGED_PATHS;
     add_erased(entry, &found);
