@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include "common/base/path.h"
 #include "trusted/secrets/patterns.h"
 
 static char *random_path(uint64_t *seed, const char *const *pieces, size_t count)
@@ -44,4 +45,25 @@ TEST(the_filters_never_change_what_a_pattern_matches)
     assert_true(matches > 1000);
 }
 
-RUN_TESTS(cmocka_unit_test(the_filters_never_change_what_a_pattern_matches))
+TEST(what_a_set_was_asked_before_never_changes_its_answer)
+{
+    static const char *const patterns[] = {"a/b", "b/*", "**/ab/a", "*/*/bb"}, *const letters[] = {"a", "b"};
+    AUTO_PATTERN_SET struct pattern_set set = {0};
+    uint64_t seed = 1;
+    size_t matches = 0;
+    FOR_EACH (pattern, patterns)
+        pattern_set_add(&set, *pattern, KIND_ANY, 1);
+    for (int round = 0; round < 20000; round++) {
+        AUTO_FREE char *path = random_path(&seed, letters, COUNT(letters));
+        struct entry_name name = entry_name_of(path, KIND_ANY);
+        bool is_matched = false;
+        FOR_EACH (pattern, patterns)
+            is_matched |= path_matches(*pattern, path);
+        assert_int_equal(pattern_set_match(&set, &name), is_matched);
+        matches += is_matched;
+    }
+    assert_true(matches > 1000);
+}
+
+RUN_TESTS(cmocka_unit_test(the_filters_never_change_what_a_pattern_matches),
+          cmocka_unit_test(what_a_set_was_asked_before_never_changes_its_answer))

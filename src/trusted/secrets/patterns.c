@@ -11,8 +11,8 @@ struct pattern {
     unsigned tag;
     char *name;      /* the glob for a path's last component */
     char *directory; /* the glob for the rest of the path, or NULL if any will do */
-    uint64_t last_directory_id;
-    bool last_directory_matched;
+    uint64_t tried;  /* the set's `turn` when that was last tried */
+    bool has_matched;
 };
 
 /* For the quick filters, both cases of a letter count as one character, and so do all digits. */
@@ -130,33 +130,41 @@ void pattern_set_free(struct pattern_set *set)
         free(set->patterns[i].directory);
     }
     free(set->patterns);
+    buf_free(&set->directory);
     *set = (struct pattern_set){0};
 }
 
 struct entry_name entry_name_of(const char *path, enum entry_kind kind)
 {
     const char *name = path_name(path);
-    return (struct entry_name){path, (size_t)(name - path), 0, name, kind};
+    return (struct entry_name){path, (size_t)(name - path), name, kind};
 }
 
-static bool directory_matches(struct pattern *pattern, const struct entry_name *entry)
+/* Entries come directory by directory, so each pattern remembers its answer for the latest one. */
+static bool directory_matches(struct pattern_set *set, struct pattern *pattern,
+                              const struct entry_name *entry)
 {
-    if (!entry->directory_id || entry->directory_id != pattern->last_directory_id) {
-        AUTO_FREE char *directory = xstrndup(entry->directory, entry->directory_length);
-        pattern->last_directory_id = entry->directory_id;
-        pattern->last_directory_matched = path_matches(pattern->directory, directory);
+    if (!set->turn || set->directory.length != entry->directory_length ||
+        memcmp(set->directory.data, entry->directory ?: "", entry->directory_length) != 0) {
+        buf_resize(&set->directory, 0);
+        buf_add(&set->directory, entry->directory ?: "", entry->directory_length);
+        set->turn++;
     }
-    return pattern->last_directory_matched;
+    if (pattern->tried != set->turn) {
+        pattern->tried = set->turn;
+        pattern->has_matched = path_matches(pattern->directory, set->directory.data);
+    }
+    return pattern->has_matched;
 }
 
-static bool matches(const struct pattern_set *set, struct pattern *pattern, const struct entry_name *entry)
+static bool matches(struct pattern_set *set, struct pattern *pattern, const struct entry_name *entry)
 {
     /* A name such as "*" passes every filter, so there the answer that is cached for the directory comes
      * first. */
-    if (pattern->directory && !pattern->required && !directory_matches(pattern, entry))
+    if (pattern->directory && !pattern->required && !directory_matches(set, pattern, entry))
         return false;
     return fnmatch(pattern->name, entry->name, set->ignores_case ? FNM_CASEFOLD : 0) == 0 &&
-           (!pattern->directory || directory_matches(pattern, entry));
+           (!pattern->directory || directory_matches(set, pattern, entry));
 }
 
 unsigned pattern_set_match(struct pattern_set *set, const struct entry_name *entry)
@@ -179,12 +187,6 @@ unsigned pattern_set_match(struct pattern_set *set, const struct entry_name *ent
         }
     }
     return tags;
-}
-
-void pattern_set_clear_cache(struct pattern_set *set)
-{
-    for (size_t i = 0; i < set->count; i++)
-        set->patterns[i].last_directory_id = 0;
 }
 
 bool pattern_covers(const char *pattern, const char *path)

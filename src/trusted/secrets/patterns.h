@@ -22,6 +22,8 @@ struct pattern_set {
     size_t count;
     /* The heads of lists of patterns, as their index plus one. */
     uint32_t by_literal[256], by_last[256], by_first[256], others;
+    struct buf directory; /* the latest that a pattern was tried on */
+    uint64_t turn;        /* how often that has changed */
 };
 
 #define AUTO_PATTERN_SET AUTO(pattern_set_free)
@@ -40,8 +42,6 @@ void pattern_set_free(struct pattern_set *set);
 struct entry_name {
     const char *directory; /* only the first `directory_length` bytes count */
     size_t directory_length;
-    /* identifies the directory, so that matches of it can be cached; 0 for no caching */
-    uint64_t directory_id;
     const char *name;
     enum entry_kind kind;
 };
@@ -49,8 +49,6 @@ struct entry_name {
 struct entry_name entry_name_of(const char *path, enum entry_kind kind);
 /* Returns the tags of all the patterns that match, or'ed together. */
 unsigned pattern_set_match(struct pattern_set *set, const struct entry_name *entry);
-/* Clears the cached matches of directories. Call it before their ids are used for other directories. */
-void pattern_set_clear_cache(struct pattern_set *set);
 
 /* Whether one pattern, read as by pattern_set_add, matches `path` or a directory above it. */
 bool pattern_covers(const char *pattern, const char *path);

@@ -277,8 +277,7 @@ static enum entry_kind kind_of(const struct dirent64 *entry)
 static int visit(struct scan *scan, const struct level *level, const struct dirent64 *entry, uint64_t hash)
 {
     const struct scan_options *options = scan->options;
-    struct entry_name name = {scan->path.data, level->path_length, level->hash, entry->d_name,
-                              kind_of(entry)};
+    struct entry_name name = {scan->path.data, level->path_length, entry->d_name, kind_of(entry)};
     AUTO_STRV struct strv originals = {0};
     unsigned tags = options->only_patterns || level->has_git_names ? 0 : secret_name_tags(&name, &originals);
     if (is_left_out(scan, level, entry)) {
@@ -453,7 +452,6 @@ static int walk_from_root(struct scan *scan)
     list_linked_keys(scan);
     if (options->state)
         stat(options->state, &scan->state);
-    pattern_set_clear_cache(&secret_rules()->names);
     for (size_t i = 0; options->hide && i < options->hide->count; i++) {
         const char *pattern = options->hide->items[i];
         pattern_set_add(&scan->role_patterns, pattern, has_suffix(pattern, "/") ? KIND_DIRECTORY : KIND_ANY,
