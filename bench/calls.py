@@ -10,8 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harness import Result, World, ms
-from startup import bubblewrap
+from harness import Result, World, bubblewrap, ms
 
 IDLE_SANDBOXES = 500
 

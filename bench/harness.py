@@ -108,3 +108,14 @@ class World:
 
 def ms(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms"
+
+
+def bubblewrap(project: Path) -> list[str]:
+    links = [
+        word
+        for name in ("bin", "lib", "lib64")
+        for word in (["--symlink", f"usr/{name}"] if Path("/", name).is_symlink() else ["--ro-bind-try", f"/{name}"])
+        + [f"/{name}"]
+    ]
+    system = "--ro-bind /usr /usr --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp".split()
+    return ["bwrap", "--unshare-all", *system, *links, "--bind", str(project), "/workspace", "/bin/true"]

@@ -12,18 +12,7 @@ from pathlib import Path
 
 from containment import sandbox_runtime
 from guest import USERS, Guest
-from harness import TOP, Result, World, ms
-
-
-def bubblewrap(project: Path) -> list[str]:
-    links = [
-        word
-        for name in ("bin", "lib", "lib64")
-        for word in (["--symlink", f"usr/{name}"] if Path("/", name).is_symlink() else ["--ro-bind-try", f"/{name}"])
-        + [f"/{name}"]
-    ]
-    system = "--ro-bind /usr /usr --ro-bind /etc /etc --proc /proc --dev /dev --tmpfs /tmp".split()
-    return ["bwrap", "--unshare-all", *system, *links, "--bind", str(project), "/workspace", "/bin/true"]
+from harness import TOP, Result, World, bubblewrap, ms
 
 
 def start(world: World) -> Iterator[Result]:
