@@ -1,6 +1,9 @@
 #include "unit.h"
 
+#include "common/base/fd.h"
 #include "common/base/message.h"
+
+#include <pthread.h>
 
 enum {
     STARTING = 1,
@@ -30,4 +33,36 @@ TEST(a_message_needs_its_type_state_size_and_descriptors)
     assert_null(find(RUNNING, MESSAGE_FIRST + 1, 9, 0));
 }
 
-RUN_TESTS(cmocka_unit_test(a_message_needs_its_type_state_size_and_descriptors))
+static void *send_and_leave(void *channel)
+{
+    usleep(20); /* so that it wakes in the middle of the other's call */
+    message_send(*(int *)channel, MESSAGE_FIRST, 0);
+    close_fd(channel);
+    return NULL;
+}
+
+/* A single recvmsg sees the end first about once in a thousand times, if there are two processors. */
+TEST(a_last_message_comes_before_the_end_of_its_channel)
+{
+    for (int round = 0; round < 10000; round++) {
+        AUTO_MESSAGE struct message message;
+        pthread_t peer;
+        int ends[2];
+        assert_int_equal(message_pair(ends), 0);
+        AUTO_CLOSE int ours = ends[0];
+        assert_int_equal(fcntl(ours, F_SETFL, O_NONBLOCK), 0);
+        assert_int_equal(pthread_create(&peer, NULL, send_and_leave, &ends[1]), 0);
+        for (int tries = 1; message_receive(ours, &message) < 0; tries++) {
+            assert_int_equal(errno, EAGAIN);
+            if (tries % 500 == 0)
+                sched_yield();
+        }
+        pthread_join(peer, NULL);
+        assert_int_equal(message.type, MESSAGE_FIRST);
+        assert_int_equal(message_receive(ours, &message), 0);
+        assert_int_equal(message.type, MESSAGE_CLOSED);
+    }
+}
+
+RUN_TESTS(cmocka_unit_test(a_message_needs_its_type_state_size_and_descriptors),
+          cmocka_unit_test(a_last_message_comes_before_the_end_of_its_channel))

@@ -73,6 +73,16 @@ void message_send_error(int channel)
     (void)message_send_body(channel, MESSAGE_ERROR, 0, last_error(), sizeof(struct error));
 }
 
+/* A peer that left with messages unread shows as ECONNRESET, once, ahead of what it had sent. */
+static ssize_t receive_packet(int channel, struct msghdr *packet, int flags)
+{
+    ssize_t got;
+    do
+        got = recvmsg(channel, packet, flags | MSG_CMSG_CLOEXEC);
+    while (got < 0 && (errno == EINTR || errno == ECONNRESET));
+    return got;
+}
+
 int message_receive(int channel, struct message *message)
 {
     struct header header = {0};
@@ -87,11 +97,18 @@ int message_receive(int channel, struct message *message)
     message->type = MESSAGE_CLOSED;
     message->length = message->fd_count = 0;
 
-    /* A peer that left with messages unread shows as ECONNRESET, once, ahead of what it had sent. */
-    ssize_t got;
-    do
-        got = recvmsg(channel, &packet, MSG_CMSG_CLOEXEC);
-    while (got < 0 && (errno == EINTR || errno == ECONNRESET));
+    /*
+     * Linux looks at the queue and then at the peer. So it can report the end ahead of a last message that
+     * came in between, and only a second look is sure.
+     */
+    struct msghdr blank = packet;
+    ssize_t got = receive_packet(channel, &packet, 0);
+    if (got == 0 && !CMSG_FIRSTHDR(&packet)) {
+        packet = blank;
+        got = receive_packet(channel, &packet, MSG_DONTWAIT);
+        if (got < 0 && errno == EAGAIN)
+            return 0; /* it was an empty packet */
+    }
     if (got < 0)
         return -1;
 
