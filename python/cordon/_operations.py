@@ -146,8 +146,8 @@ def _as_bytes(data: str | bytes | None) -> bytes:
 def _command_fields(
     command: str | Sequence[StrPath], cwd: StrPath | None, env: Mapping[str, str] | None, timeout: float | None
 ) -> list[tuple[str, object]]:
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < float(timeout) < 1e9):
-        raise ValueError("a timeout is a number of seconds, and more than 0")
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and 0 < timeout < 1e9):
+        raise ValueError("a timeout is an int or a float: seconds, more than 0 and less than a billion")
     _check_variables(env or {})
     words = [command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
     return [

@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include "common/base/clock.h"
 #include "common/base/fd.h"
 #include "common/base/message.h"
 
@@ -44,7 +45,8 @@ static void *send_and_leave(void *channel)
 /* A single recvmsg sees the end first about once in a thousand times, if there are two processors. */
 TEST(a_last_message_comes_before_the_end_of_its_channel)
 {
-    for (int round = 0; round < 10000; round++) {
+    uint64_t deadline = clock_now() + 4 * SECOND;
+    for (int round = 0; round < 40000 && clock_now() < deadline; round++) {
         AUTO_MESSAGE struct message message;
         pthread_t peer;
         int ends[2];
