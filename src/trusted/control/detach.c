@@ -3,6 +3,7 @@
 #include "common/base/fd.h"
 #include "trusted/control/screen.h"
 
+#include <limits.h>
 #include <sys/wait.h>
 
 static void wait_until_begun(int channel, uint16_t host_ports[MAX_PORTS])
@@ -11,6 +12,10 @@ static void wait_until_begun(int channel, uint16_t host_ports[MAX_PORTS])
     int result = message_expect(channel, RUN_HAS_BEGUN, 0, &message);
     if (message.type == RUN_HAS_PORTS) {
         memcpy(host_ports, message.body, MAX_PORTS * sizeof *host_ports);
+        AUTO_BUF struct buf banner = {0};
+        if (message.fd_count && read_all(message.fds[0], &banner, SSIZE_MAX) == 0)
+            say("%s", buf_text(&banner));
+        message_close(&message);
         result = message_expect(channel, RUN_HAS_BEGUN, 0, &message);
     }
     if (result == 0)
@@ -75,6 +80,19 @@ int detach_fork_attached(struct run_control *control, int *viewer)
         return screen_add_viewer(control->screen, first);
     message_send_error(first);
     _exit(STATUS_ERROR);
+}
+
+void detach_tell_parent(const struct run_control *control, const char *banner,
+                        const uint16_t host_ports[MAX_PORTS])
+{
+    if (control->parent < 0)
+        return;
+    AUTO_MESSAGE struct message message = {.type = RUN_HAS_PORTS,
+                                           .length = MAX_PORTS * sizeof *host_ports,
+                                           .fds = {banner ? message_attachment(banner, strlen(banner)) : -1}};
+    message.fd_count = message.fds[0] >= 0;
+    memcpy(message.body, host_ports, message.length);
+    message_send_whole(control->parent, &message);
 }
 
 void detach_release_parent(struct run_control *control)

@@ -117,7 +117,9 @@ int run_dry(struct sandbox_spec *spec, const char *title)
     const struct audit_settings audit = {.signing_key = spec->policy.audit.signing_key};
     if (run_plan(run) < 0 || audit_prepare(&run->control.audit, &audit) < 0)
         return -1;
-    banner_print(&run->sandbox, &run->agent_home, title);
+    AUTO_FREE char *banner = banner_make(&run->sandbox, &run->agent_home, title);
+    if (banner)
+        say("%s", banner);
     return 0;
 }
 
@@ -147,7 +149,6 @@ static int detach(struct run *run)
     int side = detach_fork(&run->control, spec->has_screen, run->gateway.host_ports);
     if (side <= 0)
         return side;
-    banner_print(&run->sandbox, &run->agent_home, NULL);
     banner_print_ports(&run->gateway, spec->quiet);
     if (!spec->quiet && spec->command.count)
         say("it goes on in the background. %s %s",

@@ -17,11 +17,11 @@
 
 static void announce_start(struct run *run)
 {
-    banner_print(&run->sandbox, &run->agent_home, NULL);
+    AUTO_FREE char *banner = banner_make(&run->sandbox, &run->agent_home, NULL);
+    if (banner)
+        say("%s", banner);
     banner_print_ports(&run->gateway, run->spec->quiet);
-    if (run->control.parent >= 0)
-        message_send_body(run->control.parent, RUN_HAS_PORTS, 0, run->gateway.host_ports,
-                          sizeof run->gateway.host_ports);
+    detach_tell_parent(&run->control, banner, run->gateway.host_ports);
     if (service_monitor_is_ready(&run->services))
         detach_release_parent(&run->control);
 }

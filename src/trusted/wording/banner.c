@@ -119,13 +119,13 @@ void banner_print_ports(const struct gateway *gateway, bool quiet)
     }
 }
 
-void banner_print(const struct sandbox *sandbox, const struct agent_home *home, const char *title)
+char *banner_make(const struct sandbox *sandbox, const struct agent_home *home, const char *title)
 {
     const struct sandbox_spec *spec = sandbox->spec;
     const struct record *record = sandbox->control->record;
     const struct role *role = &spec->policy.role;
     if (spec->quiet)
-        return;
+        return NULL;
     AUTO_FREE char *network = describe_network(&spec->policy);
     AUTO_FREE char *services = describe_services(&spec->policy);
     size_t hidden = record->hidden.count + record->hidden_outside.count;
@@ -143,7 +143,7 @@ void banner_print(const struct sandbox *sandbox, const struct agent_home *home, 
         buf_printf(&advice, "\nGit goes without these settings of yours: %s", dropped);
     add_missing(&advice, &sandbox->missing);
     add_agent_home(&advice, home);
-    say("%s: role %s, isolation %s%s, network %s, gate %s%s%s%s%s%s", title ?: run, role->name,
-        role_choice(role, CHOICE_ISOLATION), sandbox->backend->describe(sandbox), network,
-        role_choice(role, CHOICE_GATE), snapshot, services, secrets, names, buf_text(&advice));
+    return xformat("%s: role %s, isolation %s%s, network %s, gate %s%s%s%s%s%s", title ?: run, role->name,
+                   role_choice(role, CHOICE_ISOLATION), sandbox->backend->describe(sandbox), network,
+                   role_choice(role, CHOICE_GATE), snapshot, services, secrets, names, buf_text(&advice));
 }

@@ -14,8 +14,9 @@
 char *briefing_write(const struct sandbox_spec *spec, const char *workspace, const char *principal,
                      const struct amounts *limits, const struct inputs *inputs);
 
-/* banner.c: the line that a run begins with. `title` is NULL for "run ID". */
-void banner_print(const struct sandbox *sandbox, const struct agent_home *home, const char *title);
+/* banner.c: the line that a run begins with. `title` is NULL for "run ID". Returns NULL if the run is quiet.
+ */
+char *banner_make(const struct sandbox *sandbox, const struct agent_home *home, const char *title);
 /* Says where each port of --port is. With `quiet`, only if it is not where it was asked for. */
 void banner_print_ports(const struct gateway *gateway, bool quiet);
 
