@@ -138,6 +138,7 @@ def build(world: World) -> Iterator[Result]:
 
 def memory(world: World) -> Iterator[Result]:
     project = world.root / "crowded" if (world.root / "crowded").exists() else world.repository("memory")
+    world.run(world.sandboxed("/bin/true"), project)  # the first start also copies /etc and the project
     command = world.sandboxed("sh", "-c", "seq 1000000; seq 1000 >&2; echo ready; sleep 30")
     process = world.start(command, project, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     assert process.stdout
