@@ -179,6 +179,24 @@ def test_a_forged_changeset_hides_nothing_and_replaces_no_secret(box, reviewer):
     assert "canary" not in reviewer.cordon("diff", run["id"]).stdout
 
 
+def test_an_import_replaces_nothing_that_a_run_here_would_not_see(box, reviewer):
+    names = ["data/c.csv", "data/c.csv.bak", "target", ".npmrc", "private/old"]
+    for one in (box, reviewer):
+        for name in names:
+            one.write(name, "fund=false\n")
+    reviewer.write(".npmrc", "fund=false\n//registry.test/:_authToken=canary-value\n")
+    (reviewer.project / ".env").symlink_to("target")
+    before = tree(reviewer.project)
+    file = carry(box, reviewer, f"echo theirs | tee {' '.join(names)} private/new seen")
+    run = reviewer.json("import", file, "--policy", reviewer.policy("defaults: {hide: ['data/*.csv', private/]}"))
+    assert (run["changeset"]["files"], run["changeset"]["withheld"]) == (1, 6)
+    reviewer.cordon("diff", run["id"])
+    reviewer.cordon("apply", "--yes", run["id"])
+    (reviewer.project / "seen").unlink()
+    assert tree(reviewer.project) == before
+    reviewer.cordon("verify", run["id"])
+
+
 def test_what_no_archive_could_hold_is_named_and_costs_nothing_else(box, reviewer):
     box.sh("touch new; cd /out; truncate -s 100G sparse; echo kept >kept; mkdir -p $(yes d/ | head -252 | tr -d '\\n')")
     exported = box.json("export", box.json("show")["id"], box.root / "run.cordon")

@@ -78,6 +78,30 @@ def test_credentials_stay_outside(box):
         assert "cannot copy" in box.refusal("cp", path, f"{run}:/tmp/other")
 
 
+def test_a_backup_of_what_the_policy_hides_stays_outside(box):
+    key = box.write(box.root / "keys/log", "canary")
+    models = f"models: {{anthropic: {{key: {{file: {key}}}}}}}"
+    policy = "--policy", box.policy(f"{models}\ndefaults: {{hide: ['data/*.csv', '*.token', vault/]}}")
+    run = create(box, *policy)
+    outside = [box.write(box.root / name, "canary") for name in ("other/y.token~", "vault.old/a", "keys/log.bak")]
+    inside = [box.write(name, "canary") for name in ("data/c.csv.bak", "data/c.csv~", "data/c copy.csv")]
+    for path in outside + inside:
+        assert "the role hides it" in box.refusal("cp", path, f"{run}:/tmp/")
+    for path in outside:
+        assert "cannot grant" in box.refusal("run", *policy, "--read", path, "true")
+    assert len(box.json("cp", "data", f"{run}:/tmp/")["left_out"]) == 3
+    assert call(box, run, "grep -r canary /tmp")["exit_code"] == 1
+    why = box.cordon("explain", *policy, "--path", "data/c.csv.bak", status=None).stdout
+    assert "copy of what matches the hide pattern data/*.csv" in why
+
+
+def test_patterns_start_from_the_projects_top_whatever_part_of_it_is_copied(box):
+    run = create(box, "--policy", box.policy("defaults: {hide: ['data/*.csv'], reveal: [fixtures/.env, sub/ok/.env]}"))
+    for name in ("data/shown.csv", "fixtures/.env", "ok/.env"):
+        box.write(f"sub/{name}", "text")
+    assert box.json("cp", "sub", f"{run}:/tmp/")["left_out"] == ["fixtures/.env"]
+
+
 def test_what_comes_out_is_bounded(box):
     run = create(box, "--limit", "disk=64M")
     call(box, run, "truncate -s 100G /tmp/sparse")
@@ -96,6 +120,7 @@ def test_a_credential_stays_outside_under_any_name(box):
     run = create(box)
     for path in (".env", "config/dev", box.root / "elsewhere/.env", box.root / "alias"):
         assert "credential" in box.refusal("cp", path, f"{run}:/tmp/taken")
+    assert "the hidden link .env leads to it" in box.cordon("explain", "--path", "config/dev", status=None).stdout
     assert sorted(box.json("cp", "config", f"{run}:/tmp/config")["left_out"]) == ["dev", "pipe"]
     assert call(box, run, "cat /tmp/config/*")["stdout"] == "plain"
 

@@ -140,6 +140,14 @@ def test_the_roles_patterns_decide(user_box):
     assert "canary" in objects(box)
 
 
+def test_a_deleted_backup_of_what_the_role_hides_is_withheld(user_box):
+    for name in ("data/c.csv.bak", "x.token~", "answers.old/a"):
+        user_box.write(name, f"canary {name}\n")
+    user_box.commit()
+    user_box.host("git rm -qr data x.token~ answers.old; git commit -qm gone")
+    assert_withheld(user_box, *role(user_box, "hide: ['data/*.csv', '*.token', answers/]"))
+
+
 def test_reveal_shows_the_history_too(user_box):
     track_secret(user_box)
     user_box.write(".netrc", "another secret\n")

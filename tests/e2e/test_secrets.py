@@ -151,3 +151,17 @@ def test_a_policy_hides_more(box):
 defaults: {{hide: ["secrets/**", "*.token"]}}"""
     )
     assert box.sh("find . -type f | sort", "--policy", policy) == "./README\n./deep/secrets/file\n"
+
+
+@pytest.mark.parametrize("command", [["create"], ["run", "--detach", "sleep", "60"]])
+def test_the_banner_of_a_run_in_the_background_names_what_is_hidden(user_box, command):
+    user_box.write(".env", "KEY=canary\n")
+    said = user_box.cordon(*command).stderr
+    assert "1 secret hidden" in said and "Hidden: .env" in said
+
+
+def test_a_role_cannot_go_on_from_a_backup_of_what_it_hides(user_box):
+    user_box.write("a.token", "canary")
+    user_box.sh("cp a.token a.token.bak")
+    flags = "--from", user_box.json("show")["id"], "--policy", user_box.policy("defaults: {hide: ['*.token']}")
+    assert "a.token.bak, which this role hides" in user_box.refusal("run", *flags, "true")

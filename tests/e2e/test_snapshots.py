@@ -118,8 +118,9 @@ def test_an_edit_by_the_user_meanwhile_is_a_conflict(project):
 
 def test_roles_hold_on_a_snapshot(project):
     box = project
+    box.write("src/b.bak", "b\n")
     prepare(box, "roles: {discovery: {hide: [src/b, 'build/**']}}", setup=BUILD, include=["src/b", "build/**"])
-    assert box.sh("cat src/b") == "b\n"
+    assert box.sh("cat src/b src/b.bak") == "b\nb\n"
     script = "ls src; test ! -e build/a; /opt/tool/cat src/a; cp /bin/cat /tmp; ! touch x && ! /tmp/cat src/a"
     assert box.sh(script, "--role", "discovery") == "a\na\n"
     granted = box.write(box.root / "corpus/seed", "seed\n")

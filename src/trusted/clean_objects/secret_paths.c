@@ -81,6 +81,20 @@ bool secret_paths_load(struct repository *repository)
     return false;
 }
 
+/* Whether the role's patterns match the entry, or one that it may be a copy of. */
+static bool is_hidden_by_role(struct repository *repository, struct entry_name name)
+{
+    AUTO_STRV struct strv originals = {0};
+    bool is_hidden = pattern_set_match(&repository->hide, &name);
+    if (repository->hide.count)
+        secret_name_tags(&name, &originals);
+    STRV_FOR_EACH (original, &originals) {
+        name.name = *original;
+        is_hidden |= pattern_set_match(&repository->hide, &name) != 0;
+    }
+    return is_hidden;
+}
+
 /* Whether the role's patterns, or the sorted `paths`, name the path or a directory above it. */
 static bool is_covered(struct repository *repository, const struct strv *paths, const char *path,
                        enum entry_kind kind)
@@ -88,8 +102,7 @@ static bool is_covered(struct repository *repository, const struct strv *paths, 
     AUTO_FREE char *part = xstrdup(path);
     for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/'), kind = KIND_DIRECTORY) {
         *slash = '\0';
-        struct entry_name name = entry_name_of(part, kind);
-        if (pattern_set_match(&repository->hide, &name) || strv_sorted_contains(paths, part))
+        if (is_hidden_by_role(repository, entry_name_of(part, kind)) || strv_sorted_contains(paths, part))
             return true;
     }
     return false;

@@ -16,10 +16,7 @@ void path_rules_free(struct path_rules *rules)
 
 static bool is_hidden(const struct record *record, const char *path)
 {
-    STRV_FOR_EACH (hidden, &record->hidden)
-        if (path_below(path, *hidden))
-            return true;
-    return patterns_cover(&record->hide, path) ||
+    return record_hides(record, path) || hiding_pattern(&record->hide, path) ||
            (is_secret_path(path, KIND_FILE) && !patterns_cover(&record->reveal, path));
 }
 

@@ -30,8 +30,8 @@ static char *last_part(const char *path)
 static bool is_hidden_by_role(const struct record *record, const char *real)
 {
     const char *in_project = path_below(real, record->project);
-    return strv_contains(&record->private_paths, real) || patterns_cover(&record->hide, real + 1) ||
-           (in_project && *in_project && patterns_cover(&record->hide, in_project));
+    return is_private_path(&record->private_paths, real) || hiding_pattern(&record->hide, real + 1) ||
+           (in_project && *in_project && hiding_pattern(&record->hide, in_project));
 }
 
 /* The run's own scan knows more than a name tells: what a secret links to, and copies of the keys. */
@@ -117,12 +117,14 @@ static int scan_source(struct source_tree *tree, int fd)
     const struct record *record = tree->record;
     if (is_git_directory(fd))
         return fail("it is a git directory, whose history may hold secrets");
-    if (mask_scan(&tree->mask, fd,
-                  &(struct scan_options){.path = tree->top,
-                                         .depth = -1,
-                                         .hide = &record->hide,
-                                         .reveal = &record->reveal,
-                                         .private_paths = &record->private_paths}) < 0)
+    if (mask_scan(
+            &tree->mask, fd,
+            &(struct scan_options){.path = tree->top,
+                                   .top = path_below(tree->top, record->project) ? record->project : NULL,
+                                   .depth = -1,
+                                   .hide = &record->hide,
+                                   .reveal = &record->reveal,
+                                   .private_paths = &record->private_paths}) < 0)
         return -1;
     strv_sort(&tree->mask.hidden);
     return 0;

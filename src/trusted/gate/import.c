@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/fd.h"
 #include "common/base/json.h"
+#include "common/base/path.h"
 #include "trusted/changeset/ignore.h"
 #include "trusted/finalize/finalize.h"
 #include "trusted/git_state/git_state.h"
@@ -12,10 +13,9 @@
 #include "trusted/record/index.h"
 #include "trusted/record/live.h"
 #include "trusted/record/record_json.h"
-#include "trusted/secrets/names.h"
-#include "trusted/secrets/patterns.h"
 #include "trusted/snapshot/drift.h"
 #include "trusted/spec/stored_spec.h"
+#include "trusted/workspace/mask.h"
 #include "trusted/workspace/stage.h"
 #include "trusted/workspace/tree_copy.h"
 
@@ -105,18 +105,33 @@ static int fill_record(const struct import *import, const struct record *theirs,
     return 0;
 }
 
+/* Records what a run in this checkout would not see. */
+static int find_hidden(const struct role *role, int project, struct record *record)
+{
+    AUTO_MASK struct mask mask = {0};
+    if (mask_scan(&mask, project,
+                  &(struct scan_options){.path = record->project,
+                                         .depth = -1,
+                                         .hide = &role->hide,
+                                         .reveal = &role->reveal,
+                                         .private_paths = &record->private_paths}) < 0)
+        return -1;
+    STRV_FOR_EACH (path, &record->private_paths)
+        if (path_below(*path, record->project))
+            strv_add(&mask.hidden, path_below(*path, record->project));
+    sandbox_spec_store_mask(record, &(struct view){.kind = VIEW_WORKSPACE}, &mask);
+    return 0;
+}
+
 /* Each mark that follows from the project, or from the policy, is made again here. */
 static int take_changes(const struct import *import, struct changeset *set, struct record *record)
 {
     const struct role *role = &import->spec->policy.role;
     AUTO_CLOSE int project = open_directory(AT_FDCWD, record->project);
+    if (find_hidden(role, project, record) < 0)
+        return -1;
     for (struct change *change = set->changes; set->count && change < set->changes + set->count; change++) {
-        AUTO_CLOSE int there = open_beneath(project, change->path, O_PATH | O_NOFOLLOW);
-        AUTO_FREE char *path = xformat("%s/%s", record->project, change->path);
-        bool is_hidden = patterns_cover(&role->hide, change->path) ||
-                         strv_contains(&record->private_paths, path) ||
-                         (is_secret_path(path, KIND_ANY) && !patterns_cover(&role->reveal, change->path));
-        if (!change->withheld && there >= 0 && is_hidden)
+        if (!change->withheld && record_hides(record, change->path))
             change->withheld = WITHHELD_HIDDEN;
         if (change->withheld)
             change->old = (struct version){0};
@@ -166,6 +181,8 @@ static int log_execs(struct audit *audit, const struct bundle *bundle)
             json_get_strv(event, "command", &words);
             fields = json_pack("{s:I}", "exec", ++number);
             json_set_strv(fields, "command", &words);
+            if (json_get_text(event, "cwd"))
+                json_set_bytes(fields, "cwd", json_get_text(event, "cwd"));
         } else if (streq(name, "exec_exit")) {
             fields = json_pack("{s:I, s:I, s:s?, s:s?}", "exec", (json_int_t)json_get_number(event, "exec"),
                                "exit_code", (json_int_t)json_get_number(event, "exit_code"), "signal",

@@ -87,10 +87,8 @@ static bool is_secret_now(const void *context, const char *path)
 {
     const struct record *record = context;
     AUTO_FREE char *absolute = path_join(record->project, path);
-    STRV_FOR_EACH (hidden, &record->hidden)
-        if (path_below(path, *hidden))
-            return true;
-    return patterns_cover(&record->hide, path) || strv_contains(&record->private_paths, absolute) ||
+    return record_hides(record, path) || hiding_pattern(&record->hide, path) ||
+           is_private_path(&record->private_paths, absolute) ||
            (!patterns_cover(&record->reveal, path) && (secret_rules_load() < 0 || is_secret_file(absolute)));
 }
 

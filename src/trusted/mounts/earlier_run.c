@@ -11,6 +11,7 @@
 #include "trusted/merge/merge.h"
 #include "trusted/record/index.h"
 #include "trusted/record/terms.h"
+#include "trusted/secrets/names.h"
 #include "trusted/workspace/stage.h"
 
 enum {
@@ -37,13 +38,15 @@ static int inherit_strictness(struct role *role, const struct record *earlier)
  */
 static int check_nothing_unhidden(const struct earlier_run *earlier, const struct role *role)
 {
-    STRV_FOR_EACH (pattern, &role->hide) {
-        if (strv_contains(&earlier->record.hide, *pattern))
-            continue;
-        CHANGESET_FOR_EACH (change, &earlier->changes)
-            if (change->new.type != ENTRY_NONE && pattern_covers(*pattern, change->path))
-                return fail("run %s changed %s, which this role hides with %s", earlier->record.id.text,
-                            change->path, *pattern);
+    AUTO_STRV struct strv added = {0};
+    STRV_FOR_EACH (pattern, &role->hide)
+        if (!strv_contains(&earlier->record.hide, *pattern))
+            strv_add(&added, *pattern);
+    CHANGESET_FOR_EACH (change, &earlier->changes) {
+        const char *pattern = change->new.type == ENTRY_NONE ? NULL : hiding_pattern(&added, change->path);
+        if (pattern)
+            return fail("run %s changed %s, which this role hides with %s", earlier->record.id.text,
+                        change->path, pattern);
     }
     return 0;
 }

@@ -23,7 +23,7 @@ int mount_plan_check_grant(const struct mount_plan *mount_plan, const char *real
         return fail("it is a place for secrets, and those stay hidden");
     if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
         return fail("it is a socket, a FIFO or a device, not a file or a directory");
-    if (S_ISREG(status.st_mode) && strv_contains(&mount_plan->private_paths, real))
+    if (S_ISREG(status.st_mode) && is_private_path(&mount_plan->private_paths, real))
         return fail("it holds a key");
     if (S_ISREG(status.st_mode) && !is_revealed && is_secret_file(real)) {
         fail("it holds a key or other credentials");
@@ -31,9 +31,9 @@ int mount_plan_check_grant(const struct mount_plan *mount_plan, const char *real
             "Grant its directory, in which it is hidden or scrubbed. If it holds none, list it "
             "under the role's 'reveal'.");
     }
-    STRV_FOR_EACH (pattern, &mount_plan->policy->role.hide)
-        if (pattern_covers(*pattern, real + 1))
-            return fail("the role hides it, with %s", *pattern);
+    const char *pattern = hiding_pattern(&mount_plan->policy->role.hide, real + 1);
+    if (pattern)
+        return fail("the role hides it, with %s", pattern);
     if (path_below(real, mount_plan->state))
         return fail("it is part of cordon's state");
     /*
@@ -64,9 +64,9 @@ int mount_plan_check_copy(const struct mount_plan *mount_plan, const char *real)
 {
     const char *in_project = path_below(real, mount_plan->project);
     const struct strv *hide = &mount_plan->policy->role.hide;
-    if (is_secret_path(real, KIND_ANY) || strv_contains(&mount_plan->private_paths, real))
+    if (is_secret_path(real, KIND_ANY) || is_private_path(&mount_plan->private_paths, real))
         return fail("it is a place for secrets, and those stay hidden");
-    if (patterns_cover(hide, real + 1) || (in_project && *in_project && patterns_cover(hide, in_project)))
+    if (hiding_pattern(hide, real + 1) || (in_project && *in_project && hiding_pattern(hide, in_project)))
         return fail("the role hides it");
     bool is_too_wide = path_below(real, mount_plan->state) || path_below(real, "/proc");
     STRV_FOR_EACH (home, &mount_plan->homes)

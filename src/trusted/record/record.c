@@ -3,6 +3,7 @@
 #include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/fd.h"
+#include "common/base/path.h"
 #include "trusted/record/live.h"
 #include "trusted/record/record_json.h"
 
@@ -45,6 +46,14 @@ void record_set_string(char **field, const char *text)
 bool record_ran_to_its_end(const struct record *record)
 {
     return record->outcome == OUTCOME_COMPLETED || record->outcome == OUTCOME_FAILED;
+}
+
+bool record_hides(const struct record *record, const char *path)
+{
+    STRV_FOR_EACH (hidden, &record->hidden)
+        if (path_below(path, *hidden))
+            return true;
+    return false;
 }
 
 bool record_is_over(const struct record *record)

@@ -168,6 +168,8 @@ const char *changes_state_name(enum changes_state state);
 /* Whether the command ended by itself, with any status. Every other outcome means that it was cut short. */
 bool record_ran_to_its_end(const struct record *record);
 bool record_is_over(const struct record *record);
+/* Whether a path in the project is, or lies in, one that was hidden or scrubbed. */
+bool record_hides(const struct record *record, const char *path);
 /* When it was last saved, on the wall clock. */
 uint64_t record_last_change(const struct record *record);
 

@@ -92,3 +92,40 @@ bool is_secret_path(const char *path, enum entry_kind kind)
     }
     return false;
 }
+
+/* Adds the path, and each that it or a directory above it may be a copy of. */
+static void list_with_originals(const char *path, struct strv *paths)
+{
+    AUTO_FREE char *part = xstrdup(path);
+    strv_add(paths, path);
+    for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/')) {
+        *slash = '\0';
+        AUTO_STRV struct strv originals = {0};
+        struct entry_name entry = entry_name_of(part, KIND_ANY);
+        secret_name_tags(&entry, &originals);
+        STRV_FOR_EACH (original, &originals)
+            strv_take(paths, xformat("%.*s%s", (int)entry.directory_length, part, *original));
+    }
+}
+
+const char *hiding_pattern(const struct strv *hide, const char *path)
+{
+    AUTO_STRV struct strv paths = {0};
+    const char *pattern = NULL;
+    if (hide->count)
+        list_with_originals(path, &paths);
+    for (size_t i = 0; !pattern && i < paths.count; i++)
+        pattern = patterns_cover(hide, paths.items[i]);
+    return pattern;
+}
+
+bool is_private_path(const struct strv *private_paths, const char *path)
+{
+    AUTO_STRV struct strv paths = {0};
+    if (private_paths->count)
+        list_with_originals(path, &paths);
+    STRV_FOR_EACH (one, &paths)
+        if (strv_contains(private_paths, *one))
+            return true;
+    return false;
+}

@@ -16,3 +16,11 @@ bool is_python_environment(int dir, const char *name);
 
 /* Whether the path is, or lies in, something that is hidden even if git tracks it. Nothing is opened. */
 bool is_secret_path(const char *path, enum entry_kind kind);
+
+/*
+ * What the policy hides, it hides with its copies. So these two answer for the path, for the directories
+ * above it, and for whatever one of those may be a copy of, as a scan does. The first returns NULL if no
+ * pattern matches.
+ */
+const char *hiding_pattern(const struct strv *hide, const char *path);
+bool is_private_path(const struct strv *private_paths, const char *path);

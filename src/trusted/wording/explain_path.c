@@ -6,24 +6,40 @@
 #include "trusted/sandbox/system_files.h"
 #include "trusted/secrets/names.h"
 
-static void explain_hiding(const struct mount_plan *mount_plan, const struct view *view, const char *hidden,
-                           struct buf *why)
+/* The hidden link that leads to `path`, or NULL. */
+static const char *find_link_to(const struct view *view, const struct mask *mask, const char *path)
+{
+    STRV_FOR_EACH (hidden, &mask->hidden) {
+        AUTO_FREE char *link = path_join(view->path, *hidden);
+        AUTO_FREE char *target = realpath(link, NULL);
+        if (target && !streq(link, path) && streq(target, path))
+            return *hidden;
+    }
+    return NULL;
+}
+
+static void explain_hiding(const struct mount_plan *mount_plan, const struct view *view,
+                           const struct mask *mask, const char *hidden, struct buf *why)
 {
     const struct role *role = &mount_plan->policy->role;
     AUTO_FREE char *path = path_join(view->path, hidden);
-    STRV_FOR_EACH (pattern, &role->hide) {
-        if (pattern_covers(*pattern, hidden)) {
-            buf_printf(why, "%s matches the hide pattern %s (%s)", hidden, *pattern,
-                       role_origin(role, "hide", *pattern));
-            return;
-        }
+    const char *pattern = hiding_pattern(&role->hide, hidden), *link = find_link_to(view, mask, path);
+    if (pattern) {
+        buf_printf(why, "%s %s the hide pattern %s (%s)", hidden,
+                   pattern_covers(pattern, hidden) ? "matches" : "is named like a copy of what matches",
+                   pattern, role_origin(role, "hide", pattern));
+        return;
+    }
+    if (link) {
+        buf_printf(why, "%s is hidden, since the hidden link %s leads to it", hidden, link);
+        return;
     }
     if (view->kind == VIEW_GIT) {
         buf_printf(why, "%s is hidden, as a secret or as another working tree's", hidden);
         return;
     }
     buf_printf(why, "%s is hidden, as %s", hidden,
-               strv_contains(&mount_plan->private_paths, path)
+               is_private_path(&mount_plan->private_paths, path)
                    ? "a key that the policy names"
                    : "a secret; if it is none, list it under 'reveal'");
 }
@@ -38,7 +54,7 @@ static int explain_view(const struct mount_plan *mount_plan, const struct view *
         return root < 0 ? fail_errno("cannot open %s", view->path) : -1;
     STRV_FOR_EACH (hidden, &mask.hidden) {
         if (path_below(below, *hidden)) {
-            explain_hiding(mount_plan, view, *hidden, why);
+            explain_hiding(mount_plan, view, &mask, *hidden, why);
             return REACH_NONE;
         }
     }

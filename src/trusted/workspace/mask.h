@@ -24,6 +24,7 @@ struct scan_options {
     const char *path;                 /* where the directory is on the host */
     int depth;                        /* how many levels to look at; 0 for none, -1 for all */
     const struct strv *hide, *reveal; /* the role's patterns; or NULL */
+    const char *top;                  /* a directory above that they start from; or NULL for this one */
     const struct strv *private_paths; /* the policy's key files, whose copies are hidden; or NULL */
     const struct strv *only;          /* unless NULL or empty, all else at the top is hidden */
     /* use no built-in rules: a sandbox made these files, so they hold no secret of the user's */

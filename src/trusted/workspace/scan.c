@@ -28,8 +28,7 @@ struct repository {
 /* The state that applies to all entries of one directory. */
 struct level {
     int dir;
-    uint64_t hash; /* of its path */
-    dev_t device;  /* of the directory above it, or at the top its own */
+    dev_t device; /* of the directory above it, or at the top its own */
     int depth;
     size_t path_length;            /* the length of the directory's path, with a trailing slash */
     struct repository *repository; /* the nearest, or NULL */
@@ -164,8 +163,8 @@ static bool is_linked_key(const struct scan *scan, int dir, const struct dirent6
 static bool is_hidden_by_policy(struct scan *scan, const struct level *level, struct entry_name name,
                                 const struct strv *originals)
 {
-    name.directory += scan->root_length;
-    name.directory_length -= scan->root_length;
+    name.directory += scan->top_length;
+    name.directory_length -= scan->top_length;
     if (pattern_set_match(&scan->role_patterns, &name))
         return true;
     STRV_FOR_EACH (original, originals) {
@@ -274,12 +273,13 @@ static enum entry_kind kind_of(const struct dirent64 *entry)
 }
 
 /* Decides whether one entry is shown, hidden or scrubbed. The scan's path must be that of the entry. */
-static int visit(struct scan *scan, const struct level *level, const struct dirent64 *entry, uint64_t hash)
+static int visit(struct scan *scan, const struct level *level, const struct dirent64 *entry)
 {
     const struct scan_options *options = scan->options;
     struct entry_name name = {scan->path.data, level->path_length, entry->d_name, kind_of(entry)};
     AUTO_STRV struct strv originals = {0};
-    unsigned tags = options->only_patterns || level->has_git_names ? 0 : secret_name_tags(&name, &originals);
+    unsigned tags = level->has_git_names ? 0 : secret_name_tags(&name, &originals);
+    tags = options->only_patterns ? 0 : tags;
     if (is_left_out(scan, level, entry)) {
         hide(scan);
         return 0;
@@ -296,12 +296,11 @@ static int visit(struct scan *scan, const struct level *level, const struct dire
     if (!must_hide && !options->only_patterns)
         verdict = judge_entry(scan, level, entry, tags);
     bool is_revealed = verdict != VERDICT_SHOW && !must_hide && options->reveal &&
-                       patterns_cover(options->reveal, relative_path(scan));
+                       patterns_cover(options->reveal, scan->path.data + scan->top_length);
     scan->revealed += is_revealed;
     verdict = is_revealed ? VERDICT_SHOW : verdict;
     if (entry->d_type == DT_DIR && !must_hide) {
-        struct level inner = {.hash = hash,
-                              .device = level->device,
+        struct level inner = {.device = level->device,
                               .depth = level->depth + 1,
                               .repository = level->repository,
                               .has_git_names = level->has_git_names};
@@ -382,10 +381,9 @@ static int walk(struct scan *scan, struct level level)
         const struct dirent64 *entry = listing_next(&listing);
         if (!entry)
             break;
-        uint64_t hash = hash_name(level.hash, entry->d_name);
         buf_resize(&scan->path, level.path_length);
         buf_puts(&scan->path, entry->d_name);
-        result = visit(scan, &level, entry, hash);
+        result = visit(scan, &level, entry);
     }
     buf_resize(&scan->path, length);
     git_index_free(&own.index);
@@ -444,7 +442,6 @@ static int walk_from_root(struct scan *scan)
     bool has_own = faccessat(scan->root, ".git", F_OK, AT_SYMLINK_NOFOLLOW) == 0;
     struct repository above = {.path_length = has_own ? 0 : repository_above(options->path)};
     struct level top = {.dir = scan->root,
-                        .hash = HASH_ROOT,
                         .depth = 1,
                         .repository = above.path_length ? &above : NULL,
                         .is_unsearched = options->is_git_directory ||
@@ -459,6 +456,7 @@ static int walk_from_root(struct scan *scan)
     }
     buf_puts(&scan->path, options->path);
     scan->root_length = scan->path.length + 1;
+    scan->top_length = strlen(options->top ?: options->path) + 1;
     int result = walk(scan, top);
     git_index_free(&above.index);
     pattern_set_free(&scan->role_patterns);
@@ -513,19 +511,16 @@ bool may_be_secret(const char *top, const char *path, const struct strv *hide, i
     struct stat status;
     AUTO_STRV struct strv originals = {0};
     AUTO_FREE char *absolute = path_join(top, path);
-    AUTO_FREE char *parent = path_parent(path);
     AUTO_FREE char *absolute_parent = path_parent(absolute);
     AUTO_CLOSE int dir = open(absolute_parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (fstatat(copies, path_name(path), &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (hiding_pattern(hide, path) || fstatat(copies, path_name(path), &status, AT_SYMLINK_NOFOLLOW) < 0)
         return true;
     struct entry_name name = entry_name_of(absolute, S_ISDIR(status.st_mode) ? KIND_DIRECTORY : KIND_FILE);
     unsigned tags = secret_name_tags(&name, &originals);
     strv_add(&originals, name.name);
-    STRV_FOR_EACH (original, &originals) {
-        AUTO_FREE char *original_path = path_join(parent, *original);
-        if (patterns_cover(hide, original_path) || is_repository_settings(dir, *original))
+    STRV_FOR_EACH (original, &originals)
+        if (is_repository_settings(dir, *original))
             return true;
-    }
     AUTO_CLOSE int fd = open_regular(copies, name.name, &status);
     return (tags & (NAME_ANY_HIDE | NAME_SCRUB)) ||
            (fd >= 0 && file_holds_secret(fd, &status, tags & NAME_COPY));

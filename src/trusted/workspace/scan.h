@@ -10,6 +10,7 @@ struct scan {
     int root;
     struct buf path;    /* the absolute path of the current entry */
     size_t root_length; /* the length of the root's path, with a trailing slash */
+    size_t top_length;  /* the same of the directory that the role's patterns start from */
     struct pattern_set role_patterns;
     size_t revealed;          /* how many entries the role's `reveal` has kept from being hidden */
     struct stat *linked_keys; /* the policy's key files that have several hard links */
