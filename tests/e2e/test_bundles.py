@@ -186,10 +186,11 @@ def test_an_import_replaces_nothing_that_a_run_here_would_not_see(box, reviewer)
             one.write(name, "fund=false\n")
     reviewer.write(".npmrc", "fund=false\n//registry.test/:_authToken=canary-value\n")
     (reviewer.project / ".env").symlink_to("target")
+    reviewer.write("holder/.env", "KEY=canary-value\n")
     before = tree(reviewer.project)
-    file = carry(box, reviewer, f"echo theirs | tee {' '.join(names)} private/new seen")
+    file = carry(box, reviewer, f"echo theirs | tee {' '.join(names)} private/new holder seen")
     run = reviewer.json("import", file, "--policy", reviewer.policy("defaults: {hide: ['data/*.csv', private/]}"))
-    assert (run["changeset"]["files"], run["changeset"]["withheld"]) == (1, 6)
+    assert (run["changeset"]["files"], run["changeset"]["withheld"]) == (1, 7)
     reviewer.cordon("diff", run["id"])
     reviewer.cordon("apply", "--yes", run["id"])
     (reviewer.project / "seen").unlink()
@@ -217,7 +218,7 @@ def test_results_that_stayed_behind_are_never_taken_for_none(box, reviewer):
 
 def test_what_a_harness_ran_travels(box, reviewer):
     run = box.cordon("create", "--owner", os.getpid()).stdout.strip()
-    box.cordon("exec", run, "--", "echo", "first")
+    box.cordon("exec", "--cwd", "/tmp", run, "--", "echo", "first")
     box.cordon("exec", run, "--", "sh", "-c", "echo second >&2; exit 3", status=3)
     box.cordon("close", run)
     box.cordon("export", run, "../file")
@@ -225,6 +226,7 @@ def test_what_a_harness_ran_travels(box, reviewer):
     assert reviewer.cordon("log", "--exec", "1", new).stdout == "first\n"
     assert "second" in reviewer.cordon("log", "--exec", "2", new).stderr
     assert [event["exit_code"] for event in reviewer.events("exec_exit")] == [0, 3]
+    assert [event.get("cwd") for event in reviewer.events("exec")] == ["/tmp", None]
     reviewer.cordon("report", new, "--output", "page.html")
     reviewer.cordon("verify", new)
     (reviewer.run_directory([new]) / "exec-1.stdout").write_text("other\n")

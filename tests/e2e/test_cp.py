@@ -86,7 +86,8 @@ def test_a_backup_of_what_the_policy_hides_stays_outside(box):
     outside = [box.write(box.root / name, "canary") for name in ("other/y.token~", "vault.old/a", "keys/log.bak")]
     inside = [box.write(name, "canary") for name in ("data/c.csv.bak", "data/c.csv~", "data/c copy.csv")]
     for path in outside + inside:
-        assert "the role hides it" in box.refusal("cp", path, f"{run}:/tmp/")
+        reason = "it holds a key" if path.parent == key.parent else "the role hides it, with"
+        assert reason in box.refusal("cp", path, f"{run}:/tmp/")
     for path in outside:
         assert "cannot grant" in box.refusal("run", *policy, "--read", path, "true")
     assert len(box.json("cp", "data", f"{run}:/tmp/")["left_out"]) == 3
@@ -96,10 +97,17 @@ def test_a_backup_of_what_the_policy_hides_stays_outside(box):
 
 
 def test_patterns_start_from_the_projects_top_whatever_part_of_it_is_copied(box):
-    run = create(box, "--policy", box.policy("defaults: {hide: ['data/*.csv'], reveal: [fixtures/.env, sub/ok/.env]}"))
+    hide = ["data/*.csv", f"{box.project.parts[1]}/**", "shown.csv/"]
+    run = create(box, "--policy", box.policy(f"defaults: {{hide: {hide}, reveal: [fixtures/.env, sub/ok/.env]}}"))
     for name in ("data/shown.csv", "fixtures/.env", "ok/.env"):
         box.write(f"sub/{name}", "text")
     assert box.json("cp", "sub", f"{run}:/tmp/")["left_out"] == ["fixtures/.env"]
+
+
+def test_reveal_is_not_for_what_is_copied_from_outside_the_project(box):
+    run = create(box, "--policy", box.policy("defaults: {reveal: [fixtures/.env]}"))
+    box.write(box.root / "other/fixtures/.env", "KEY=canary\n")
+    assert box.json("cp", box.root / "other", f"{run}:/tmp/")["left_out"] == ["fixtures/.env"]
 
 
 def test_what_comes_out_is_bounded(box):

@@ -148,6 +148,14 @@ def test_a_deleted_backup_of_what_the_role_hides_is_withheld(user_box):
     assert_withheld(user_box, *role(user_box, "hide: ['data/*.csv', '*.token', answers/]"))
 
 
+def test_a_deleted_backup_of_a_key_file_is_withheld(user_box):
+    key = user_box.write("conf/model", "present")
+    user_box.write("conf/model.bak", "canary")
+    user_box.commit()
+    user_box.host("git rm -q conf/model.bak; git commit -qm gone")
+    assert_withheld(user_box, "--policy", user_box.policy(f"models: {{anthropic: {{key: {{file: {key}}}}}}}"))
+
+
 def test_reveal_shows_the_history_too(user_box):
     track_secret(user_box)
     user_box.write(".netrc", "another secret\n")

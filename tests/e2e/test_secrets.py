@@ -165,3 +165,24 @@ def test_a_role_cannot_go_on_from_a_backup_of_what_it_hides(user_box):
     user_box.sh("cp a.token a.token.bak")
     flags = "--from", user_box.json("show")["id"], "--policy", user_box.policy("defaults: {hide: ['*.token']}")
     assert "a.token.bak, which this role hides" in user_box.refusal("run", *flags, "true")
+
+
+def test_a_policy_cannot_go_on_from_a_backup_of_its_key(user_box):
+    key = user_box.write("key", "canary")
+    user_box.sh("cp key key.bak")
+    policy = user_box.policy(f"models: {{anthropic: {{key: {{file: {key}}}}}}}")
+    said = user_box.refusal("run", "--from", user_box.json("show")["id"], "--policy", policy, "true")
+    assert "key.bak, which may hold a key" in said
+
+
+@pytest.mark.parametrize(
+    "name, is_taken", [("a.token~", False), ("key.bak", False), ("vault.1", True), ("vault", True)]
+)
+def test_commits_are_held_to_what_a_scan_would_hide(user_box, name, is_taken):
+    box = user_box
+    box.commit()
+    models = f"models: {{anthropic: {{key: {{file: {box.write('key', 'canary')}}}}}}}"
+    policy = box.policy(f"{models}\ndefaults: {{hide: ['*.token', vault/]}}")
+    box.sh(f"echo new >{name}; git add {name}; git commit -qm new", "--policy", policy)
+    done = box.cordon("apply", "--commits", "--yes", box.json("show")["id"], status=None)
+    assert (done.returncode == 0, "hidden from the sandbox" not in done.stderr) == (is_taken, is_taken), done.stderr

@@ -170,6 +170,10 @@ int clean_objects_make(const struct clean_request *request, struct mask *mask, s
     /* Roles that hide different things take turns at one store, so each has its own cache. */
     uint64_t role = hash_list(hash_list(HASH_ROOT, request->hide), request->reveal);
     AUTO_STRV struct strv copies = {0};
+    STRV_FOR_EACH (key, request->private_paths)
+        if (path_below(*key, request->project) ||
+            (request->main_tree && path_below(*key, request->main_tree)))
+            role = hash_name(role, *key);
     strv_sort(&mask->hidden);
     STRV_FOR_EACH (name, &mask->git_directories) {
         AUTO(repository_free)

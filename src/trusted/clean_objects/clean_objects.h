@@ -24,6 +24,7 @@ struct clean_request {
     const char *main_tree;            /* if the project is a linked worktree: the repository's own, or NULL */
     const struct strv *secrets;       /* the hidden and scrubbed paths of those two, sorted */
     const struct strv *hide, *reveal; /* the role's patterns */
+    const struct strv *private_paths; /* the policy's key files */
     const struct strv *grants;        /* the only places from which a repository may borrow objects */
     const char *root;                 /* what the base is a copy of: the project, or its git directory */
     const char *cache;                /* a directory that nobody else is using; it need not exist */

@@ -69,8 +69,7 @@ bool secret_paths_load(struct repository *repository)
     const struct clean_request *request = repository->request;
     find_trees(repository);
     STRV_FOR_EACH (pattern, request->hide)
-        pattern_set_add(&repository->hide, *pattern, has_suffix(*pattern, "/") ? KIND_DIRECTORY : KIND_ANY,
-                        1);
+        hide_set_add(&repository->hide, *pattern);
     STRV_FOR_EACH (path, request->secrets)
         STRV_FOR_EACH (tree, &repository->trees)
             if ((!**tree || path_below(*path, *tree)) && !is_in_git_directory(*path))
@@ -81,31 +80,24 @@ bool secret_paths_load(struct repository *repository)
     return false;
 }
 
-/* Whether the role's patterns match the entry, or one that it may be a copy of. */
-static bool is_hidden_by_role(struct repository *repository, struct entry_name name)
-{
-    AUTO_STRV struct strv originals = {0};
-    bool is_hidden = pattern_set_match(&repository->hide, &name);
-    if (repository->hide.count)
-        secret_name_tags(&name, &originals);
-    STRV_FOR_EACH (original, &originals) {
-        name.name = *original;
-        is_hidden |= pattern_set_match(&repository->hide, &name) != 0;
-    }
-    return is_hidden;
-}
-
-/* Whether the role's patterns, or the sorted `paths`, name the path or a directory above it. */
+/* Whether the policy hides the path, or the sorted `paths` name it or a directory above it. */
 static bool is_covered(struct repository *repository, const struct strv *paths, const char *path,
                        enum entry_kind kind)
 {
-    AUTO_FREE char *part = xstrdup(path);
-    for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/'), kind = KIND_DIRECTORY) {
-        *slash = '\0';
-        if (is_hidden_by_role(repository, entry_name_of(part, kind)) || strv_sorted_contains(paths, part))
+    const struct clean_request *request = repository->request;
+    const char *const trees[] = {request->project, request->main_tree};
+    for (size_t i = 0; i < COUNT(trees) && trees[i]; i++) {
+        AUTO_FREE char *absolute = path_join(trees[i], path);
+        if (is_private_path(request->private_paths, absolute))
             return true;
     }
-    return false;
+    AUTO_FREE char *part = xstrdup(path);
+    for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/')) {
+        *slash = '\0';
+        if (strv_sorted_contains(paths, part))
+            return true;
+    }
+    return hide_set_covers(&repository->hide, path, kind);
 }
 
 static bool has_secret_name(const struct repository *repository, const char *path)

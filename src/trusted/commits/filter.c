@@ -16,7 +16,9 @@ void path_rules_free(struct path_rules *rules)
 
 static bool is_hidden(const struct record *record, const char *path)
 {
-    return record_hides(record, path) || hiding_pattern(&record->hide, path) ||
+    AUTO_FREE char *absolute = path_join(record->project, path);
+    return record_hides(record, path) || hiding_pattern(&record->hide, path, KIND_FILE) ||
+           is_private_path(&record->private_paths, absolute) ||
            (is_secret_path(path, KIND_FILE) && !patterns_cover(&record->reveal, path));
 }
 

@@ -27,11 +27,12 @@ static char *last_part(const char *path)
                                                                              : ".");
 }
 
-static bool is_hidden_by_role(const struct record *record, const char *real)
+static const char *find_hiding_pattern(const struct record *record, const char *real)
 {
-    const char *in_project = path_below(real, record->project);
-    return is_private_path(&record->private_paths, real) || hiding_pattern(&record->hide, real + 1) ||
-           (in_project && *in_project && hiding_pattern(&record->hide, in_project));
+    struct stat status = {0};
+    lstat(real, &status);
+    return hiding_pattern(&record->hide, path_below(real, record->project) ?: real + 1,
+                          entry_kind_of(status.st_mode));
 }
 
 /* The run's own scan knows more than a name tells: what a secret links to, and copies of the keys. */
@@ -52,8 +53,11 @@ static int check_links(const struct record *record, const char *source)
     for (int hops = 0; hops < 40; hops++) {
         const char *in_project = path_below(path, record->project);
         bool is_revealed = in_project && *in_project && patterns_cover(&record->reveal, in_project);
-        if (is_hidden_by_role(record, path))
-            return fail("the role hides it");
+        const char *pattern = find_hiding_pattern(record, path);
+        if (pattern)
+            return fail("the role hides it, with %s", pattern);
+        if (is_private_path(&record->private_paths, path))
+            return fail("it holds a key");
         if (!is_revealed && (is_hidden_in_run(record, path) || is_secret_path(path, KIND_ANY)))
             return fail("it holds a credential, and those stay outside");
         AUTO_FREE char *target = read_link(AT_FDCWD, path), *parent = path_parent(path);
@@ -100,7 +104,8 @@ static bool admit(void *context, const char *path, const char **text)
     struct stat status;
     *text = mask_clean_text(&tree->mask, path);
     if (strv_sorted_contains(&tree->mask.hidden, path) || strv_contains(&tree->mask.git_directories, path) ||
-        is_git_name(path_name(path)) || is_hidden_by_role(tree->record, real) ||
+        is_git_name(path_name(path)) || find_hiding_pattern(tree->record, real) ||
+        is_private_path(&tree->record->private_paths, real) ||
         (!*text && is_hidden_in_run(tree->record, real)) ||
         (lstat(real, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) &&
          !S_ISLNK(status.st_mode))) {
@@ -115,16 +120,16 @@ static bool admit(void *context, const char *path, const char **text)
 static int scan_source(struct source_tree *tree, int fd)
 {
     const struct record *record = tree->record;
+    bool is_in_project = path_below(tree->top, record->project);
     if (is_git_directory(fd))
         return fail("it is a git directory, whose history may hold secrets");
-    if (mask_scan(
-            &tree->mask, fd,
-            &(struct scan_options){.path = tree->top,
-                                   .top = path_below(tree->top, record->project) ? record->project : NULL,
-                                   .depth = -1,
-                                   .hide = &record->hide,
-                                   .reveal = &record->reveal,
-                                   .private_paths = &record->private_paths}) < 0)
+    if (mask_scan(&tree->mask, fd,
+                  &(struct scan_options){.path = tree->top,
+                                         .top = is_in_project ? record->project : NULL,
+                                         .depth = -1,
+                                         .hide = &record->hide,
+                                         .reveal = is_in_project ? &record->reveal : NULL,
+                                         .private_paths = &record->private_paths}) < 0)
         return -1;
     strv_sort(&tree->mask.hidden);
     return 0;

@@ -131,7 +131,9 @@ static int take_changes(const struct import *import, struct changeset *set, stru
     if (find_hidden(role, project, record) < 0)
         return -1;
     for (struct change *change = set->changes; set->count && change < set->changes + set->count; change++) {
-        if (!change->withheld && record_hides(record, change->path))
+        bool makes_file = change->new.type != ENTRY_NONE && change->new.type != ENTRY_DIRECTORY;
+        if (!change->withheld &&
+            (record_hides(record, change->path) || (makes_file && record_hides_within(record, change->path))))
             change->withheld = WITHHELD_HIDDEN;
         if (change->withheld)
             change->old = (struct version){0};

@@ -87,7 +87,7 @@ static bool is_secret_now(const void *context, const char *path)
 {
     const struct record *record = context;
     AUTO_FREE char *absolute = path_join(record->project, path);
-    return record_hides(record, path) || hiding_pattern(&record->hide, path) ||
+    return record_hides(record, path) || hiding_pattern(&record->hide, path, KIND_FILE) ||
            is_private_path(&record->private_paths, absolute) ||
            (!patterns_cover(&record->reveal, path) && (secret_rules_load() < 0 || is_secret_file(absolute)));
 }

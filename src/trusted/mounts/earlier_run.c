@@ -33,20 +33,34 @@ static int inherit_strictness(struct role *role, const struct record *earlier)
 }
 
 /*
- * The earlier run's changes lie above the mask, so the mask cannot hide them. Patterns that it had itself
- * need no check, since it cannot have copied what it could not see.
+ * The earlier run's changes lie above the mask, so the mask cannot hide them. Patterns and keys that it had
+ * itself need no check, since it cannot have copied what it could not see.
  */
-static int check_nothing_unhidden(const struct earlier_run *earlier, const struct role *role)
+static int check_nothing_unhidden(const struct earlier_run *earlier, const struct sandbox_spec *spec)
 {
-    AUTO_STRV struct strv added = {0};
-    STRV_FOR_EACH (pattern, &role->hide)
-        if (!strv_contains(&earlier->record.hide, *pattern))
-            strv_add(&added, *pattern);
+    const struct record *record = &earlier->record;
+    AUTO_STRV struct strv all_keys = {0};
+    AUTO_STRV struct strv keys = {0};
+    AUTO_STRV struct strv patterns = {0};
+    policy_list_private_paths(&spec->policy, &all_keys);
+    STRV_FOR_EACH (key, &all_keys)
+        if (!strv_contains(&record->private_paths, *key))
+            strv_add(&keys, *key);
+    STRV_FOR_EACH (pattern, &spec->policy.role.hide)
+        if (!strv_contains(&record->hide, *pattern))
+            strv_add(&patterns, *pattern);
     CHANGESET_FOR_EACH (change, &earlier->changes) {
-        const char *pattern = change->new.type == ENTRY_NONE ? NULL : hiding_pattern(&added, change->path);
+        if (change->new.type == ENTRY_NONE)
+            continue;
+        AUTO_FREE char *absolute = path_join(spec->project.path, change->path);
+        enum entry_kind kind = change->new.type == ENTRY_DIRECTORY ? KIND_DIRECTORY : KIND_FILE;
+        const char *pattern = hiding_pattern(&patterns, change->path, kind);
         if (pattern)
-            return fail("run %s changed %s, which this role hides with %s", earlier->record.id.text,
-                        change->path, pattern);
+            return fail("run %s changed %s, which this role hides with %s", record->id.text, change->path,
+                        pattern);
+        if (is_private_path(&keys, absolute))
+            return fail("run %s changed %s, which may hold a key that this policy names", record->id.text,
+                        change->path);
     }
     return 0;
 }
@@ -107,9 +121,7 @@ static int keep_unapplied(struct earlier_run *earlier, struct changeset *stored,
     bool is_outdated = snapshot && !streq(snapshot, record->snapshot ?: "");
     if (is_outdated)
         say("run %s had another environment, so its files that git ignores are left behind", record->id.text);
-    return leave_behind(&earlier->changes, is_outdated) < 0
-               ? -1
-               : check_nothing_unhidden(earlier, &spec->policy.role);
+    return leave_behind(&earlier->changes, is_outdated) < 0 ? -1 : check_nothing_unhidden(earlier, spec);
 }
 
 int earlier_run_open(struct earlier_run *earlier, struct sandbox_spec *spec, const struct state *state)

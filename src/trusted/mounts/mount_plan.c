@@ -31,7 +31,8 @@ int mount_plan_check_grant(const struct mount_plan *mount_plan, const char *real
             "Grant its directory, in which it is hidden or scrubbed. If it holds none, list it "
             "under the role's 'reveal'.");
     }
-    const char *pattern = hiding_pattern(&mount_plan->policy->role.hide, real + 1);
+    const char *pattern =
+        hiding_pattern(&mount_plan->policy->role.hide, real + 1, entry_kind_of(status.st_mode));
     if (pattern)
         return fail("the role hides it, with %s", pattern);
     if (path_below(real, mount_plan->state))
@@ -66,7 +67,7 @@ int mount_plan_check_copy(const struct mount_plan *mount_plan, const char *real)
     const struct strv *hide = &mount_plan->policy->role.hide;
     if (is_secret_path(real, KIND_ANY) || is_private_path(&mount_plan->private_paths, real))
         return fail("it is a place for secrets, and those stay hidden");
-    if (hiding_pattern(hide, real + 1) || (in_project && *in_project && hiding_pattern(hide, in_project)))
+    if (hiding_pattern(hide, in_project ?: real + 1, KIND_ANY))
         return fail("the role hides it");
     bool is_too_wide = path_below(real, mount_plan->state) || path_below(real, "/proc");
     STRV_FOR_EACH (home, &mount_plan->homes)

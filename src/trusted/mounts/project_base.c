@@ -117,6 +117,7 @@ static int graft_objects(void *context, const char *cache, struct mask *mask, st
                                           .secrets = &acquisition->secrets,
                                           .hide = &mount_plan->policy->role.hide,
                                           .reveal = &mount_plan->policy->role.reveal,
+                                          .private_paths = &mount_plan->private_paths,
                                           .grants = &grants,
                                           .root = acquisition->root,
                                           .cache = cache,

@@ -56,6 +56,14 @@ bool record_hides(const struct record *record, const char *path)
     return false;
 }
 
+bool record_hides_within(const struct record *record, const char *path)
+{
+    STRV_FOR_EACH (hidden, &record->hidden)
+        if (path_below(*hidden, path))
+            return true;
+    return false;
+}
+
 bool record_is_over(const struct record *record)
 {
     return record->outcome != OUTCOME_RUNNING && record->outcome != OUTCOME_QUEUED;

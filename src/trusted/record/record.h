@@ -170,6 +170,8 @@ bool record_ran_to_its_end(const struct record *record);
 bool record_is_over(const struct record *record);
 /* Whether a path in the project is, or lies in, one that was hidden or scrubbed. */
 bool record_hides(const struct record *record, const char *path);
+/* Whether it is, or holds, such a one. */
+bool record_hides_within(const struct record *record, const char *path);
 /* When it was last saved, on the wall clock. */
 uint64_t record_last_change(const struct record *record);
 

@@ -93,39 +93,59 @@ bool is_secret_path(const char *path, enum entry_kind kind)
     return false;
 }
 
-/* Adds the path, and each that it or a directory above it may be a copy of. */
-static void list_with_originals(const char *path, struct strv *paths)
+void hide_set_add(struct pattern_set *set, const char *pattern)
 {
-    AUTO_FREE char *part = xstrdup(path);
-    strv_add(paths, path);
-    for (char *slash = strchr(part, '\0'); slash; slash = strrchr(part, '/')) {
-        *slash = '\0';
-        AUTO_STRV struct strv originals = {0};
-        struct entry_name entry = entry_name_of(part, KIND_ANY);
-        secret_name_tags(&entry, &originals);
-        STRV_FOR_EACH (original, &originals)
-            strv_take(paths, xformat("%.*s%s", (int)entry.directory_length, part, *original));
-    }
+    pattern_set_add(set, pattern, has_suffix(pattern, "/") ? KIND_DIRECTORY : KIND_ANY, 1);
 }
 
-const char *hiding_pattern(const struct strv *hide, const char *path)
+bool hide_set_covers(struct pattern_set *set, const char *path, enum entry_kind kind)
 {
-    AUTO_STRV struct strv paths = {0};
-    const char *pattern = NULL;
-    if (hide->count)
-        list_with_originals(path, &paths);
-    for (size_t i = 0; !pattern && i < paths.count; i++)
-        pattern = patterns_cover(hide, paths.items[i]);
-    return pattern;
+    AUTO_FREE char *part = xstrdup(path);
+    for (char *slash = strchr(part, '\0'); slash && set->count;
+         slash = strrchr(part, '/'), kind = KIND_DIRECTORY) {
+        *slash = '\0';
+        AUTO_STRV struct strv names = {0};
+        struct entry_name entry = entry_name_of(part, kind);
+        secret_name_tags(&entry, &names);
+        strv_add(&names, entry.name);
+        STRV_FOR_EACH (name, &names) {
+            entry.name = *name;
+            if (pattern_set_match(set, &entry))
+                return true;
+        }
+    }
+    return false;
+}
+
+const char *hiding_pattern(const struct strv *hide, const char *path, enum entry_kind kind)
+{
+    AUTO_PATTERN_SET struct pattern_set all = {0};
+    STRV_FOR_EACH (pattern, hide)
+        hide_set_add(&all, *pattern);
+    if (!hide_set_covers(&all, path, kind))
+        return NULL;
+    for (size_t i = 0; i + 1 < hide->count; i++) {
+        AUTO_PATTERN_SET struct pattern_set one = {0};
+        hide_set_add(&one, hide->items[i]);
+        if (hide_set_covers(&one, path, kind))
+            return hide->items[i];
+    }
+    return hide->items[hide->count - 1];
 }
 
 bool is_private_path(const struct strv *private_paths, const char *path)
 {
-    AUTO_STRV struct strv paths = {0};
-    if (private_paths->count)
-        list_with_originals(path, &paths);
-    STRV_FOR_EACH (one, &paths)
-        if (strv_contains(private_paths, *one))
+    AUTO_STRV struct strv names = {0};
+    struct entry_name entry = entry_name_of(path, KIND_ANY);
+    STRV_FOR_EACH (key, private_paths) {
+        if (strncmp(*key, path, entry.directory_length) != 0)
+            continue;
+        if (!names.count) {
+            secret_name_tags(&entry, &names);
+            strv_add(&names, entry.name);
+        }
+        if (strv_contains(&names, *key + entry.directory_length))
             return true;
+    }
     return false;
 }

@@ -18,9 +18,12 @@ bool is_python_environment(int dir, const char *name);
 bool is_secret_path(const char *path, enum entry_kind kind);
 
 /*
- * What the policy hides, it hides with its copies. So these two answer for the path, for the directories
- * above it, and for whatever one of those may be a copy of, as a scan does. The first returns NULL if no
- * pattern matches.
+ * What the policy hides, it hides with its copies. The rest of these answer for one path as a scan would: for
+ * the entry of this kind, for the directories above it, and for whatever one of those may be a copy of.
  */
-const char *hiding_pattern(const struct strv *hide, const char *path);
+void hide_set_add(struct pattern_set *set, const char *pattern);
+bool hide_set_covers(struct pattern_set *set, const char *path, enum entry_kind kind);
+/* The first pattern that covers the path, or NULL. */
+const char *hiding_pattern(const struct strv *hide, const char *path, enum entry_kind kind);
+/* Whether the absolute path is one of the policy's key files, or may be a copy of one. */
 bool is_private_path(const struct strv *private_paths, const char *path);

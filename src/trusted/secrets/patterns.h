@@ -10,11 +10,18 @@
 
 #include "common/base/buf.h"
 
+#include <sys/stat.h>
+
 enum entry_kind {
     KIND_FILE = 1,
     KIND_DIRECTORY = 2,
     KIND_ANY = KIND_FILE | KIND_DIRECTORY, /* such as a link, which may lead to either */
 };
+
+static inline enum entry_kind entry_kind_of(mode_t mode)
+{
+    return S_ISDIR(mode) ? KIND_DIRECTORY : S_ISREG(mode) ? KIND_FILE : KIND_ANY;
+}
 
 struct pattern_set {
     bool ignores_case; /* applies to a path's last component; set it before the first match */

@@ -23,7 +23,8 @@ static void explain_hiding(const struct mount_plan *mount_plan, const struct vie
 {
     const struct role *role = &mount_plan->policy->role;
     AUTO_FREE char *path = path_join(view->path, hidden);
-    const char *pattern = hiding_pattern(&role->hide, hidden), *link = find_link_to(view, mask, path);
+    const char *pattern = hiding_pattern(&role->hide, hidden, KIND_ANY);
+    const char *link = is_secret_file(path) ? NULL : find_link_to(view, mask, path);
     if (pattern) {
         buf_printf(why, "%s %s the hide pattern %s (%s)", hidden,
                    pattern_covers(pattern, hidden) ? "matches" : "is named like a copy of what matches",

@@ -236,14 +236,6 @@ static void remove_change(struct changeset *set, size_t index)
     memmove(set->changes + index, set->changes + index + 1, (set->count - index) * sizeof *set->changes);
 }
 
-static bool has_masked_below(const struct capture *capture)
-{
-    STRV_FOR_EACH (path, &capture->record->hidden)
-        if (path_below(*path, capture->path.data))
-            return true;
-    return false;
-}
-
 static bool is_unreadable(const struct level *level, const char *name)
 {
     struct stat status;
@@ -287,7 +279,7 @@ static int compare(struct capture *capture, const struct level *level, const cha
         return masked;
     int kept = descend(capture, level, name, upper, lower_is_dir ? lower : NULL, withheld);
     if (kept == 0 && !upper_is_dir)
-        kept = has_masked_below(capture);
+        kept = record_hides_within(capture->record, capture->path.data);
     if (kept > 0 && !upper_is_dir && capture->set->count > index) {
         /* The directory holds something hidden and must stay, so it can be neither deleted nor replaced. */
         struct change *own = &capture->set->changes[index];

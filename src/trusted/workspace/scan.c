@@ -449,11 +449,8 @@ static int walk_from_root(struct scan *scan)
     list_linked_keys(scan);
     if (options->state)
         stat(options->state, &scan->state);
-    for (size_t i = 0; options->hide && i < options->hide->count; i++) {
-        const char *pattern = options->hide->items[i];
-        pattern_set_add(&scan->role_patterns, pattern, has_suffix(pattern, "/") ? KIND_DIRECTORY : KIND_ANY,
-                        1);
-    }
+    for (size_t i = 0; options->hide && i < options->hide->count; i++)
+        hide_set_add(&scan->role_patterns, options->hide->items[i]);
     buf_puts(&scan->path, options->path);
     scan->root_length = scan->path.length + 1;
     scan->top_length = strlen(options->top ?: options->path) + 1;
@@ -513,7 +510,8 @@ bool may_be_secret(const char *top, const char *path, const struct strv *hide, i
     AUTO_FREE char *absolute = path_join(top, path);
     AUTO_FREE char *absolute_parent = path_parent(absolute);
     AUTO_CLOSE int dir = open(absolute_parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (hiding_pattern(hide, path) || fstatat(copies, path_name(path), &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(copies, path_name(path), &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        hiding_pattern(hide, path, entry_kind_of(status.st_mode)))
         return true;
     struct entry_name name = entry_name_of(absolute, S_ISDIR(status.st_mode) ? KIND_DIRECTORY : KIND_FILE);
     unsigned tags = secret_name_tags(&name, &originals);
