@@ -23,6 +23,9 @@ DISK = {
     "many files": "mkdir ~/d; cd ~/d; seq 6000 | xargs mkdir",
     "fallocate": "fallocate -l 2G file; rm file",
     "unlinked": python(HIDDEN + FILL + "time.sleep(20)"),
+    "unlinked, by one that poses as init": python(
+        HIDDEN + "m = mmap.mmap(-1, 4096, prot=0); ctypes.CDLL(None).prctl(4, 0); " + FILL * 10 + "time.sleep(20)"
+    ),
     "closed directory": "mkdir -m 300 ~/d; head -c 600M /dev/zero >~/d/file; sleep 20",
     "parked in a socket": python(
         PIECES + "f = tempfile.TemporaryFile(dir='.'); f.write(bytes(3 << 20)); "
@@ -96,6 +99,16 @@ def test_a_neighbours_writes_and_kept_output_are_not_the_sandboxs_disk(box):
     box.host("head -c 60M /dev/zero >../neighbour")
     process.communicate("\n")
     assert process.returncode == 0
+
+
+@pytest.mark.container_only
+def test_a_neighbours_writes_are_not_the_sandboxs_during_an_exec(box):
+    run = box.cordon("create", "--limit", "disk=20M").stdout.strip()
+    box.cordon("exec", "--background", run, "sleep", "60")
+    box.host("head -c 200M /dev/zero >../neighbour")
+    box.cordon("exec", run, "true")
+    box.cordon("close", run)
+    assert box.json("show")["usage"]["disk"] < 1 << 20
 
 
 @pytest.mark.container_only

@@ -336,14 +336,19 @@ def act():
 @scorer(metrics=[accuracy()])
 def look():
     async def score(state, _):
-        return Score(value=state.input == "late" or (await sandbox().exec(["cat", "work"])).stdout == "done")
+        if state.input == "late":
+            return Score(value=True)
+        done = await sandbox().exec(["cat", "work"])
+        return Score(value=done.stdout == "done", explanation=repr(done))
     return score
 
 samples = [Sample(text) for text in ("loop", "odd", "late")]
 task = Task(samples, solver=act(), scorer=look(), sandbox=("cordon", Config(limits={"tool_calls": 9, "disk": "4M"})))
 (log,) = eval(task, model="mockllm/model", display="none", log_dir="../logs")
 assert log.status == "success", log.error
-assert all(sample.scores["look"].value for sample in log.samples) and log.samples[0].limit
+for sample in log.samples:
+    assert sample.scores["look"].value, (sample.input, sample.scores)
+    assert sample.limit or sample.input != "loop"
 """
 
 

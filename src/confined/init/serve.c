@@ -21,6 +21,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -287,7 +288,10 @@ static int start(struct job *job, int *signals)
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGCHLD, SIG_DFL);
     *signals = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (*signals < 0 || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
+    /* By this mapping, which a fork keeps and an exec drops, the supervisor's disk meter knows init's copies.
+     */
+    void *mark = mmap(NULL, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (*signals < 0 || mark == MAP_FAILED || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return fail_errno("cannot set up the sandbox's first process");
 
     while (start_request.type != JOB_START)

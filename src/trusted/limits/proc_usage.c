@@ -174,12 +174,17 @@ static bool is_on_disk(const struct search *search, const struct strv *fields)
     return !streq(fields->items[3], tmpfs);
 }
 
-static bool maps_an_unmeasured_file(const struct search *search, int proc, const char *pid)
+static void read_maps(int proc, const char *pid, struct buf *text)
 {
     AUTO_FREE char *path = path_join(pid, "maps");
+    read_file(proc, path, text, 32 << 20);
+}
+
+static bool maps_an_unmeasured_file(const struct search *search, int proc, const char *pid)
+{
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    read_file(proc, path, &text, 32 << 20);
+    read_maps(proc, pid, &text);
     strv_split(&lines, buf_text(&text), "\n");
     STRV_FOR_EACH (line, &lines) {
         AUTO_STRV struct strv fields = {0};
@@ -192,10 +197,42 @@ static bool maps_an_unmeasured_file(const struct search *search, int proc, const
     return false;
 }
 
+/*
+ * Init's forks, which look after commands and copies, cannot be inspected either. They are known by a shared
+ * mapping of init's, whose inode no other process can map. One that has been stopped could be made to hold a
+ * file for good.
+ */
+static bool is_inits_own(int proc, const char *pid)
+{
+    char status[1024];
+    AUTO_BUF struct buf inits = {0};
+    AUTO_BUF struct buf own = {0};
+    AUTO_STRV struct strv lines = {0};
+    read_maps(proc, pid, &own);
+    const char *state =
+        read_about(proc, pid, "stat", status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
+    if (!state || after_prefix(state, ") T"))
+        return false;
+    read_maps(proc, "1", &inits);
+    strv_split(&lines, buf_text(&inits), "\n");
+    const char *mark = NULL;
+    STRV_FOR_EACH (line, &lines)
+        mark = strstr(*line, " ---s ") ? *line : mark;
+    /* Only a whole line counts, since a file's name could spell it. */
+    AUTO_FREE char *whole = xformat("\n%s\n", mark ?: "");
+    return mark && strstr(buf_text(&own), whole);
+}
+
 static void look_at_task(struct search *search, int proc, const char *pid)
 {
     AUTO_FREE char *path = path_join(pid, "fd");
     AUTO_CLOSE int fds = open_directory(proc, path);
+    /* A process can make its maps long, so they are read only while the answer matters. */
+    if (fds < 0 && errno == EACCES && search->thorough && !search->found.more) {
+        if (is_inits_own(proc, pid))
+            return;
+        fds = open_directory(proc, path); /* it may have been one, and have become the command since */
+    }
     AUTO_LISTING struct listing listing = {0};
     if (fds < 0 || listing_read(&listing, fds) < 0) {
         /* A process that is exiting cannot be inspected either, but that one has no memory left. */
