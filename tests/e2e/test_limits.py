@@ -102,9 +102,12 @@ def test_a_neighbours_writes_and_kept_output_are_not_the_sandboxs_disk(box):
 
 
 @pytest.mark.container_only
-def test_a_neighbours_writes_are_not_the_sandboxs_during_an_exec(box):
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_neighbours_writes_are_not_the_sandboxs_during_an_exec(box, is_stopped):
     run = box.cordon("create", "--limit", "disk=20M").stdout.strip()
     box.cordon("exec", "--background", run, "sleep", "60")
+    if is_stopped:  # as under a limit on cpus, and for a checkpoint
+        box.cordon("exec", run, "sh", "-c", "kill -STOP $(ps -o ppid= -C sleep)")
     box.host("head -c 200M /dev/zero >../neighbour")
     box.cordon("exec", run, "true")
     box.cordon("close", run)

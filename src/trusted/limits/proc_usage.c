@@ -199,8 +199,8 @@ static bool maps_an_unmeasured_file(const struct search *search, int proc, const
 
 /*
  * Init's forks, which look after commands and copies, cannot be inspected either. They are known by a shared
- * mapping of init's, whose inode no other process can map. One that has been stopped could be made to hold a
- * file for good.
+ * mapping of init's, whose inode no other process can map. Only those of a copy open files, and they have a
+ * writable one too. Such a one could be stopped, to hold a file for good.
  */
 static bool is_inits_own(int proc, const char *pid)
 {
@@ -211,7 +211,7 @@ static bool is_inits_own(int proc, const char *pid)
     read_maps(proc, pid, &own);
     const char *state =
         read_about(proc, pid, "stat", status, sizeof status) > 0 ? strrchr(status, ')') : NULL;
-    if (!state || after_prefix(state, ") T"))
+    if (!state || (after_prefix(state, ") T") && strstr(buf_text(&own), " rw-s ")))
         return false;
     read_maps(proc, "1", &inits);
     strv_split(&lines, buf_text(&inits), "\n");

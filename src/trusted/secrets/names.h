@@ -18,7 +18,7 @@ bool is_python_environment(int dir, const char *name);
 bool is_secret_path(const char *path, enum entry_kind kind);
 
 /*
- * What the policy hides, it hides with its copies. The rest of these answer for one path as a scan would: for
+ * What the policy hides, it hides with its copies. The next three answer for one path as a scan would: for
  * the entry of this kind, for the directories above it, and for whatever one of those may be a copy of.
  */
 void hide_set_add(struct pattern_set *set, const char *pattern);
